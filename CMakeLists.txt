@@ -2,7 +2,6 @@ cmake_minimum_required(VERSION 3.26)
 project(sbs_fast LANGUAGES CXX)
 
 set(SBS_SANITIZE "" CACHE STRING "A value for -fsanitize, such as address,undefined or thread")
-option(SBS_NATIVE_TESTS "Build the C++ tests instead of the Python modules" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -20,15 +19,16 @@ if(SBS_SANITIZE)
   add_link_options(-fsanitize=${SBS_SANITIZE})
 endif()
 
-if(SBS_NATIVE_TESTS)
-  find_package(Python REQUIRED COMPONENTS Interpreter)
-else()
+if(SKBUILD)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+else()  # plain CMake builds only the core and its tests
+  find_package(Python REQUIRED COMPONENTS Interpreter)
 endif()
 
 # PyPI has no xsimd package, but pythran carries its headers.
 execute_process(
-  COMMAND "${Python_EXECUTABLE}" -c "import pythran; print(pythran.get_include())"
+  COMMAND "${Python_EXECUTABLE}" -c
+    "import importlib.util as u; print(*u.find_spec('pythran').submodule_search_locations)"
   OUTPUT_VARIABLE xsimd_include OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 include_directories(csrc sbs_fast/include)
 include_directories(SYSTEM "${xsimd_include}")
@@ -63,10 +63,11 @@ else()
   message(FATAL_ERROR "sbs_fast runs on x86-64 and 64-bit Arm, not on ${CMAKE_SYSTEM_PROCESSOR}")
 endif()
 
-if(SBS_NATIVE_TESTS)
-  file(GLOB test_sources CONFIGURE_DEPENDS tests/native/*.cpp)
-  add_executable(native_tests ${test_sources})
-  target_link_libraries(native_tests PRIVATE sbs)
+file(GLOB test_sources CONFIGURE_DEPENDS tests/native/*.cpp)
+add_executable(native_tests EXCLUDE_FROM_ALL ${test_sources})
+target_link_libraries(native_tests PRIVATE sbs)
+
+if(NOT SKBUILD)
   return()
 endif()
 
