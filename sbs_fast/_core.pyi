@@ -51,6 +51,11 @@ class Search:
     def absorb(self) -> None: ...
     def dismiss_threads(self) -> None: ...
 
+class Stopping:
+    at_once: Stopping
+    when_behind: Stopping
+    when_hopeless: Stopping
+
 class Setup:
     def __init__(
         self,
@@ -66,7 +71,7 @@ class Setup:
         /,
     ) -> None: ...
     def likeliest(
-        self, k: int, length_penalty: float, normalize: bool, greedy: bool, /
+        self, k: int, length_penalty: float, normalize: bool, stopping: Stopping, /
     ) -> Search: ...
 
 class Sampling:

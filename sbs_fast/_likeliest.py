@@ -1,24 +1,25 @@
 """Beam search and greedy search."""
 
-from typing import Unpack, overload
+from typing import Literal, TypeAlias, Unpack, overload
 
-from . import _checks
+from . import _checks, _core
 from ._beams import StepFunction
 from ._native import NativeStep
 from ._options import Common, Options, PerInput
 from ._results import Hypotheses, SearchTree
 from ._search import Search
 
+EarlyStopping: TypeAlias = bool | Literal["never"]
+
 
 class _Keywords(Common, total=False):
     length_penalty: float
+    early_stopping: EarlyStopping
     normalize: bool
 
 
 class BeamSearch(Search):
     """`beam_search` for callers who own the loop, used as `StochasticBeamSearch` is."""
-
-    _greedy = False
 
     def __init__(
         self,
@@ -26,6 +27,7 @@ class BeamSearch(Search):
         *,
         max_length: PerInput,
         length_penalty: float = 1.0,
+        early_stopping: EarlyStopping = False,
         normalize: bool = True,
         batch: int | None = None,
         **common: Unpack[Common],
@@ -35,7 +37,7 @@ class BeamSearch(Search):
             _checks.draw_count(k),
             _checks.real("length_penalty", length_penalty, -30, 30, "from -30 to 30"),
             _checks.flag("normalize", normalize),
-            self._greedy,
+            _stopping(early_stopping),
         )
         super().__init__(core, options, options.state)
 
@@ -49,8 +51,15 @@ class BeamSearch(Search):
         )
 
 
-class _GreedySearch(BeamSearch):
-    _greedy = True
+def _stopping(early_stopping: object) -> _core.Stopping:
+    if isinstance(early_stopping, str):
+        if early_stopping != "never":
+            raise ValueError(
+                f"early_stopping must be True, False or 'never', not {early_stopping!r}"
+            )
+        return _core.Stopping.when_hopeless
+    at_once = _checks.flag("early_stopping", early_stopping)
+    return _core.Stopping.at_once if at_once else _core.Stopping.when_behind
 
 
 @overload
@@ -82,15 +91,17 @@ def beam_search(
     """Find up to k likely sequences, best first by `log_prob / length ** length_penalty`.
 
     An end token among a step's best k extensions makes a candidate, and the best k other
-    extensions go on. The search stops only when no live prefix can enter the best k candidates.
+    extensions go on. With k candidates, the search stops once no live prefix would beat the worst
+    of them at its present length; with `early_stopping=True` at once; and with "never" only once
+    none can at any length. These are the rules of transformers.
 
     Args:
         step: Maps `Beams` to logits of shape (len(beams), V), or to a `Step`.
         k: The width of the beam.
         max_length: The most tokens generated, end token included; an int, or one per input.
         batch: A number of inputs to decode in lockstep. The result is then a list.
-        **keywords: `length_penalty` (1.0); `normalize` (True; False takes the values for
-            log-probabilities as they stand); and the common keywords of
+        **keywords: `length_penalty` (1.0); `early_stopping` (False); `normalize` (True; False
+            takes the values for log-probabilities as they stand); and the common keywords of
             `stochastic_beam_search`.
     """
     search = BeamSearch(k, max_length=max_length, batch=batch, **keywords)
@@ -119,9 +130,8 @@ def greedy_search(
 ) -> Hypotheses | list[Hypotheses]:
     """Take the best token at each step until the first end token.
 
-    `beam_search` with k = 1 differs: it goes on past an end token while a longer sequence could
-    score better. The arguments are those of `beam_search`, and so is the score, per token.
+    The arguments are those of `beam_search`, and so is the score, per token.
     """
-    search = _GreedySearch(1, max_length=max_length, batch=batch, **common)
+    search = BeamSearch(1, max_length=max_length, early_stopping=True, batch=batch, **common)
     search._run(step)
     return search.result()

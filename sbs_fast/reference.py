@@ -167,8 +167,18 @@ def sample_by_enumeration(tree: Tree, k: int, rng: np.random.Generator) -> tuple
     return leaves[:k], leaves[k].score if len(leaves) > k else -np.inf
 
 
-def beam_search(tree: Tree, k: int, length_penalty: float = 1.0) -> list[Leaf]:
-    """Return the best k candidates. It never stops early, so it needs no stopping rule."""
+def beam_search(
+    tree: Tree, k: int, length_penalty: float = 1.0, early_stopping: bool | str = False
+) -> list[Leaf]:
+    """Return the best k candidates. Under "never" it runs on to the limit."""
+
+    def score(log_prob: float, length: int) -> float:
+        return float(log_prob / max(length, 1) ** length_penalty)
+
+    def best_of(leaves: list[Leaf]) -> list[Leaf]:
+        scored = [leaf._replace(score=score(leaf.log_prob, len(leaf.tokens))) for leaf in leaves]
+        return sorted(scored, key=lambda leaf: -leaf.score)[:k]
+
     prefixes, log_probs = np.empty((1, 0), np.int64), np.zeros(1)
     candidates: list[Leaf] = []
     for depth in range(tree.max_length + 1):
@@ -185,11 +195,12 @@ def beam_search(tree: Tree, k: int, length_penalty: float = 1.0) -> list[Leaf]:
         best = np.flatnonzero(ended[:k])
         candidates += _leaves(prefixes[best], log_probs[best], log_probs[best])
         prefixes, log_probs = prefixes[~ended][:k], log_probs[~ended][:k]
-    scored = [
-        leaf._replace(score=leaf.log_prob / max(len(leaf.tokens), 1) ** length_penalty)
-        for leaf in candidates
-    ]
-    return sorted(scored, key=lambda leaf: -leaf.score)[:k]
+        may_stop = early_stopping != "never" and depth + 1 < tree.max_length
+        if may_stop and len(candidates) >= k:
+            best_live = score(log_probs.max(initial=-np.inf), depth + 1)
+            if early_stopping or best_live <= best_of(candidates)[-1].score:
+                break
+    return best_of(candidates)
 
 
 def _cut(log_probs: Floats, lowest_kept: Floats) -> Floats:

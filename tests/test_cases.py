@@ -139,11 +139,11 @@ def test_scores_come_from_the_right_row_at_the_right_temperature(search):
     assert result.log_probs == pytest.approx(result.token_log_probs.sum(axis=1), abs=1e-11)
 
 
-def test_beam_search_does_not_stop_too_early():
+def test_the_exact_rule_does_not_stop_too_early():
     def step(beams):
         return fixed_step(log([0.6, 0.4] if beams.depth < 2 else [0, 1]))(beams)
 
-    result = sbs.beam_search(step, 2, max_length=10, eos=0)
+    result = sbs.beam_search(step, 2, max_length=10, eos=0, early_stopping="never")
     assert tuples(result) == [(1,) * 10, (0,)]
     assert result.scores == pytest.approx([-0.183, -0.511], abs=5e-4)
 

@@ -84,10 +84,12 @@ def test_rounds_of_a_sampler_are_one_search(tree, rounds, seed):
 
 
 @seeded
+@pytest.mark.parametrize("early_stopping", [False, True, "never"])
 @given(trees(truncated=False), st.integers(1, 7), st.sampled_from([-1, 0, 0.7, 1, 2]))
-def test_beam_search_is_the_reference(tree, k, length_penalty):
-    expected = reference.beam_search(tree, k, length_penalty)
-    result = sbs.beam_search(step_of(tree), k, length_penalty=length_penalty, **options_of(tree))
+def test_beam_search_is_the_reference(early_stopping, tree, k, length_penalty):
+    rules = {"length_penalty": length_penalty, "early_stopping": early_stopping}
+    expected = reference.beam_search(tree, k, **rules)
+    result = sbs.beam_search(step_of(tree), k, **rules, **options_of(tree))
     scores = np.array([leaf.score for leaf in expected])
     assert result.scores == pytest.approx(scores, abs=1e-12)
     if (np.abs(scores) > 1e-12).all() and (np.diff(scores) < -1e-12).all():  # else rounding decides

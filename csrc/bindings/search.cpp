@@ -23,12 +23,16 @@ std::shared_ptr<Setup> make_setup(std::vector<std::uint32_t> max_lengths,
 }
 
 void bind_setup(py::module_& module) {
+  py::enum_<LikeliestBeam::Stopping>(module, "Stopping")
+      .value("at_once", LikeliestBeam::Stopping::at_once)
+      .value("when_behind", LikeliestBeam::Stopping::when_behind)
+      .value("when_hopeless", LikeliestBeam::Stopping::when_hopeless);
   bind_class<Setup, std::shared_ptr<Setup>>(module, "Setup")
       .def(py::init(&make_setup))
       .def("likeliest", [](std::shared_ptr<Setup> self, std::size_t k, double length_penalty,
-                           bool normalize, bool greedy) {
+                           bool normalize, LikeliestBeam::Stopping stopping) {
         require(self && k > 0, "k must be at least 1");
-        const LikeliestBeam::Options options{length_penalty, normalize, greedy};
+        const LikeliestBeam::Options options{length_penalty, normalize, stopping};
         return std::make_unique<Search>(std::move(self), [&](const Setup& setup, std::size_t i) {
           return std::make_unique<LikeliestBeam>(setup.rules, setup.input(i, k), options);
         });

@@ -7,9 +7,6 @@
 namespace sbs {
 namespace {
 
-// Rounding can leave a log-probability this far above 0.
-constexpr double kLogProbSlack = 1e-3;
-
 bool scores_higher(const Prefix& a, const Prefix& b) { return a.score > b.score; }
 
 }  // namespace
@@ -24,8 +21,11 @@ class LikeliestBeam::Step : Merge<Step, RankedRow> {
         softmax_(beam.rules_.softmax),
         length_(parents_.front().length + 1),
         penalty_(penalty_at(length_)),
-        kindest_penalty_(std::max(penalty_, penalty_at(beam.input_.max_length))),
-        only_first_k_(beam.options_.greedy || length_ == beam.input_.max_length) {}
+        stopping_(beam.options_.stopping),
+        kindest_penalty_(stopping_ == Stopping::when_hopeless
+                             ? std::max(penalty_, penalty_at(beam.input_.max_length))
+                             : penalty_),
+        prunes_(stopping_ == Stopping::when_hopeless && beam.options_.normalize) {}
 
   [[gnu::flatten]] void run() {
     beam_.new_candidates_.clear();
@@ -36,16 +36,23 @@ class LikeliestBeam::Step : Merge<Step, RankedRow> {
     const auto& candidates = rank_candidates();
     auto& live = beam_.next_;
     while (!live.empty() && is_hopeless(live.back().log_prob, candidates)) live.pop_back();
+    if (!live.empty() && (is_full() || falls_short(live.front().log_prob, candidates)))
+      live.clear();
   }
 
  private:
   friend Merge;
   using Offer = sbs::Offer<RankedRow>;
 
-  std::size_t wanted() const { return k_ - (only_first_k_ ? taken_ : beam_.next_.size()); }
+  // In the last step, nothing after the best k children can matter.
+  std::size_t wanted() const {
+    const bool is_last = length_ == beam_.input_.max_length || is_full();
+    return k_ - (is_last ? std::min(taken_, k_) : beam_.next_.size());
+  }
 
+  // Values that are not normalised may exceed 0, so then every row is read.
   double bound(const Prefix& parent) const {
-    return parent.log_prob + (beam_.options_.normalize ? 0 : kLogProbSlack);
+    return beam_.options_.normalize ? parent.log_prob : kInfinity;
   }
 
   static bool wins_tie(const Offer& a, const Offer& b) { return a.parent < b.parent; }
@@ -85,11 +92,19 @@ class LikeliestBeam::Step : Merge<Step, RankedRow> {
     return length == 0 ? 1 : std::pow(length, beam_.options_.length_penalty);
   }
 
+  bool is_full() const {
+    return stopping_ == Stopping::at_once &&
+           beam_.candidates_.size() + beam_.new_candidates_.size() >= k_;
+  }
+
+  bool falls_short(double log_prob, const std::vector<Prefix>& candidates) const {
+    return candidates.size() == k_ && log_prob / kindest_penalty_ <= candidates.back().score;
+  }
+
   // Whether nothing that starts with this log-probability can enter the best k. All that ranks
   // below it is hopeless too, so dropping it changes no result and spares the model a row.
   bool is_hopeless(double log_prob, const std::vector<Prefix>& candidates) const {
-    return candidates.size() == k_ && log_prob < 0 &&
-           log_prob / kindest_penalty_ <= candidates.back().score;
+    return prunes_ && falls_short(log_prob, candidates);
   }
 
   void nominate(Prefix candidate, Status status, double penalty) {
@@ -130,17 +145,17 @@ class LikeliestBeam::Step : Merge<Step, RankedRow> {
       if (!tiles.valid()) return;
     }
     row.children.open(allowed, tiles);
-    row.fault = !normalize && tiles.max() > kLogProbSlack * std::min(softmax_.temperature, 1.0)
-                    ? "exceed 0, but normalize=False takes them for log-probabilities"
-                    : nullptr;
+    row.fault = nullptr;
   }
 
   LikeliestBeam& beam_;
   const std::size_t k_;
   const Softmax& softmax_;
   const std::uint32_t length_;  // of the children
-  const double penalty_, kindest_penalty_;
-  const bool only_first_k_;  // nothing after the best k children can matter
+  const double penalty_;
+  const Stopping stopping_;
+  const double kindest_penalty_;  // that the stopping rule grants a live prefix
+  const bool prunes_;
   std::size_t taken_ = 0;
 };
 

@@ -8,10 +8,17 @@ namespace sbs {
 // Holds the k likeliest live prefixes, and beside them the k best candidates that have ended.
 class LikeliestBeam final : public Beam {
  public:
+  // When a search that has k candidates ends.
+  enum class Stopping {
+    at_once,       // with k = 1 this is greedy search
+    when_behind,   // the best live prefix, scored at its present length, would not be among them
+    when_hopeless  // nor at any length
+  };
+
   struct Options {
     double length_penalty = 1;
     bool normalize = true;
-    bool greedy = false;  // a candidate is not replaced by a live prefix
+    Stopping stopping = Stopping::when_behind;
   };
 
   LikeliestBeam(const Rules&, const Input&, const Options&);
