@@ -56,6 +56,14 @@ class Search:
         finally:
             self._advancing.release()
 
+    def cut_off(self) -> None:
+        """End the search now, with what `max_length` at this depth would give.
+
+        Inputs that have ended keep their results.
+        """
+        self._core.cut_off()
+        self._beams = None
+
     def _live_beams(self) -> Beams:
         beams = self._beams
         if beams is None:

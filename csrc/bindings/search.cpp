@@ -82,6 +82,7 @@ void bind_search(py::module_& module) {
   bind_class<Search>(module, "Search")
       .def("rows", &Search::rows)
       .def("advance", &Search::advance)
+      .def("cut_off", &Search::cut_off)
       .def("depth", &Search::depth)
       .def("tokens", &Search::tokens)
       .def("run_natively", &Search::run_natively)

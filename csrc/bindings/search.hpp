@@ -63,6 +63,15 @@ class Search {
     return describe_rows();
   }
 
+  void cut_off() {
+    const Exclusive use(*this);
+    if (complete_) return;
+    require_running();
+    lockstep_.cut_off();
+    team_.workers.dismiss();
+    complete_ = true;
+  }
+
   std::size_t depth() {
     const Exclusive use(*this);
     return lockstep_.depth();
@@ -70,7 +79,7 @@ class Search {
 
   py::object tokens(std::size_t depth) {
     const Exclusive use(*this);
-    if (depth != lockstep_.depth()) return py::none();
+    if (complete_ || depth != lockstep_.depth()) return py::none();
     py::array_t<std::int64_t> tokens({lockstep_.row_count(), depth});
     lockstep_.write_tokens(tokens.mutable_data());
     return tokens;

@@ -13,11 +13,20 @@ Beam::Beam(const Rules& rules, const Input& input)
   if (rules.record_scores) scores_.push_back(0);
 }
 
-void Beam::expand(const Logits& logits, Team& team, Workspace& workspace) {
-  // An earlier try at this step may have failed midway.
+// An earlier try at this step may have failed midway.
+void Beam::discard_next() {
   history_.truncate(committed_nodes_);
   if (rules_.record_scores) scores_.resize(committed_nodes_);
   next_.clear();
+}
+
+void Beam::cut_off() {
+  discard_next();
+  end_live_prefixes();
+}
+
+void Beam::expand(const Logits& logits, Team& team, Workspace& workspace) {
+  discard_next();
   if (rules_.constraint) check_constraint_fits(logits);
   merge(logits, team, workspace);
 }

@@ -45,6 +45,8 @@ class Beam {
 
   // Works out the next beam, leaving this one as it is. `workspace` is the calling thread's.
   void expand(const Logits&, Team&, Workspace& workspace);
+  // Works out instead the beam that a length limit at this depth would have left.
+  void cut_off();
   virtual void commit() noexcept;
 
   std::span<Prefix> prefixes() { return prefixes_; }
@@ -68,6 +70,7 @@ class Beam {
 
  protected:
   virtual void merge(const Logits&, Team&, Workspace&) = 0;
+  virtual void end_live_prefixes() = 0;
 
   // A row as the search sees it: under a constraint, only the logits of the allowed tokens.
   Values allowed_logits(const Prefix& parent, const Logits& logits, Buffer<double>& memory) const {
@@ -113,6 +116,7 @@ class Beam {
   std::vector<double> scores_;
 
  private:
+  void discard_next();
   void check_constraint_fits(const Logits&) const;
 
   std::size_t committed_nodes_ = 1;

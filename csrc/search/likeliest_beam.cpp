@@ -7,7 +7,10 @@
 namespace sbs {
 namespace {
 
-bool scores_higher(const Prefix& a, const Prefix& b) { return a.score > b.score; }
+// On a tie the one that was chosen earlier wins.
+bool ranks_higher(const Prefix& a, const Prefix& b) {
+  return a.score == b.score ? a.node < b.node : a.score > b.score;
+}
 
 }  // namespace
 
@@ -20,20 +23,21 @@ class LikeliestBeam::Step : Merge<Step, RankedRow> {
         k_(beam.input_.k),
         softmax_(beam.rules_.softmax),
         length_(parents_.front().length + 1),
-        penalty_(penalty_at(length_)),
+        penalty_(beam.penalty_at(length_)),
         stopping_(beam.options_.stopping),
         kindest_penalty_(stopping_ == Stopping::when_hopeless
-                             ? std::max(penalty_, penalty_at(beam.input_.max_length))
+                             ? std::max(penalty_, beam.penalty_at(beam.input_.max_length))
                              : penalty_),
         prunes_(stopping_ == Stopping::when_hopeless && beam.options_.normalize) {}
 
   [[gnu::flatten]] void run() {
     beam_.new_candidates_.clear();
     for (const Prefix& parent : parents_) {
-      if (logits_.is_done(parent.row)) nominate(parent, Status::finished, penalty_at(length_ - 1));
+      if (!logits_.is_done(parent.row)) continue;
+      beam_.nominate(parent, Status::finished, beam_.penalty_at(parent.length));
     }
     Merge::run();
-    const auto& candidates = rank_candidates();
+    const auto& candidates = beam_.rank_candidates();
     auto& live = beam_.next_;
     while (!live.empty() && is_hopeless(live.back().log_prob, candidates)) live.pop_back();
     if (!live.empty() && (is_full() || falls_short(live.front().log_prob, candidates)))
@@ -72,7 +76,7 @@ class LikeliestBeam::Step : Merge<Step, RankedRow> {
     if (!child.live() && !among_best) return;
     beam_.record(child, log_prob, offer.draw);
     if (child.live()) return beam_.next_.push_back(child);
-    nominate(child, child.status, penalty_);
+    beam_.nominate(child, child.status, penalty_);
   }
 
   void offer_best(std::uint32_t place, RankedRow& row, std::uint32_t draw) {
@@ -86,11 +90,7 @@ class LikeliestBeam::Step : Merge<Step, RankedRow> {
     return row.normalizer.log_prob(row.children.best(), softmax_);
   }
 
-  // Candidates
-
-  double penalty_at(std::uint32_t length) const {
-    return length == 0 ? 1 : std::pow(length, beam_.options_.length_penalty);
-  }
+  // Stopping
 
   bool is_full() const {
     return stopping_ == Stopping::at_once &&
@@ -105,24 +105,6 @@ class LikeliestBeam::Step : Merge<Step, RankedRow> {
   // below it is hopeless too, so dropping it changes no result and spares the model a row.
   bool is_hopeless(double log_prob, const std::vector<Prefix>& candidates) const {
     return prunes_ && falls_short(log_prob, candidates);
-  }
-
-  void nominate(Prefix candidate, Status status, double penalty) {
-    candidate.status = status;
-    candidate.score = candidate.log_prob / penalty;
-    beam_.new_candidates_.push_back(candidate);
-  }
-
-  // The best k of the old and the new. On a tie the earlier one wins.
-  const std::vector<Prefix>& rank_candidates() {
-    auto &fresh = beam_.new_candidates_, &ranked = beam_.next_candidates_;
-    ranked.clear();
-    if (fresh.empty()) return beam_.candidates_;
-    if (!std::ranges::is_sorted(fresh, scores_higher))
-      std::ranges::stable_sort(fresh, scores_higher);
-    std::ranges::merge(beam_.candidates_, fresh, std::back_inserter(ranked), scores_higher);
-    ranked.resize(std::min(ranked.size(), k_));
-    return ranked;
   }
 
   // Reading rows
@@ -166,6 +148,33 @@ LikeliestBeam::LikeliestBeam(const Rules& rules, const Input& input, const Optio
 
 void LikeliestBeam::merge(const Logits& logits, Team& team, Workspace& workspace) {
   Step(*this, logits, team, workspace).run();
+}
+
+void LikeliestBeam::end_live_prefixes() {
+  new_candidates_.clear();
+  for (const Prefix& prefix : prefixes_)
+    nominate(prefix, Status::cut_off, penalty_at(prefix.length));
+  rank_candidates();
+}
+
+double LikeliestBeam::penalty_at(std::uint32_t length) const {
+  return length == 0 ? 1 : std::pow(length, options_.length_penalty);
+}
+
+void LikeliestBeam::nominate(Prefix candidate, Status status, double penalty) {
+  candidate.status = status;
+  candidate.score = candidate.log_prob / penalty;
+  new_candidates_.push_back(candidate);
+}
+
+const std::vector<Prefix>& LikeliestBeam::rank_candidates() {
+  auto &fresh = new_candidates_, &ranked = next_candidates_;
+  ranked.clear();
+  if (fresh.empty()) return candidates_;
+  if (!std::ranges::is_sorted(fresh, ranks_higher)) std::ranges::sort(fresh, ranks_higher);
+  std::ranges::merge(candidates_, fresh, std::back_inserter(ranked), ranks_higher);
+  ranked.resize(std::min(ranked.size(), input_.k));
+  return ranked;
 }
 
 void LikeliestBeam::commit() noexcept {

@@ -30,6 +30,12 @@ class LikeliestBeam final : public Beam {
   class Step;
 
   void merge(const Logits&, Team&, Workspace&) override;
+  void end_live_prefixes() override;
+
+  double penalty_at(std::uint32_t length) const;
+  void nominate(Prefix candidate, Status, double penalty);
+  // The best k of the old candidates and the new.
+  const std::vector<Prefix>& rank_candidates();
 
   Options options_;
   std::vector<Prefix> candidates_, next_candidates_;  // best first; the next is empty if the same

@@ -51,6 +51,13 @@ void Lockstep::advance(const Logits& logits, Team& team, Workspace& workspace) {
   ++depth_;
 }
 
+void Lockstep::cut_off() {
+  for (const std::uint32_t input : active_) beams_[input]->cut_off();
+  for (const std::uint32_t input : active_) beams_[input]->commit();
+  active_.clear();
+  rows_.clear();
+}
+
 void Lockstep::expand(const Logits& logits, Team& team, Workspace& workspace) {
   std::size_t threads = 1;
   if (active_.size() > 1) {

@@ -27,6 +27,9 @@ class Lockstep {
   // Takes one step, or throws and changes nothing.
   void advance(const Logits&, Team&, Workspace&);
 
+  // Ends every search at this depth, or throws and changes nothing.
+  void cut_off();
+
  private:
   struct Row {
     std::int32_t last = 0;

@@ -188,6 +188,14 @@ void StochasticBeam::merge(const Logits& logits, Team& team, Workspace& workspac
   next_threshold_ = Step(*this, logits, team, workspace).run();
 }
 
+void StochasticBeam::end_live_prefixes() {
+  next_ = prefixes_;
+  for (Prefix& prefix : next_) {
+    if (prefix.live()) prefix.status = Status::cut_off;
+  }
+  next_threshold_ = threshold_;
+}
+
 void StochasticBeam::commit() noexcept {
   Beam::commit();
   threshold_ = next_threshold_;

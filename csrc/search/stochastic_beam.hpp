@@ -33,6 +33,7 @@ class StochasticBeam final : public Beam {
   class Step;
 
   void merge(const Logits&, Team&, Workspace&) override;
+  void end_live_prefixes() override;
 
   Options options_;
   const DrawnTree* earlier_;
