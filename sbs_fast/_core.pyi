@@ -65,7 +65,7 @@ class Setup:
         end_tokens: list[int],
         min_length: int,
         temperature: float,
-        mask_below: float,
+        mask_below: float | None,
         constraint: Trie | None,
         record: bool,
         threads: int,

@@ -21,7 +21,7 @@ class Common(TypedDict, total=False):
     bos: PerInput | None
     min_length: int
     temperature: float
-    mask_below: float
+    mask_below: float | None
     state: Any
     state_axis: int
     constraint: Trie | None
@@ -41,7 +41,7 @@ class Options:
         bos: PerInput | None = None,
         min_length: int = 0,
         temperature: float = 1.0,
-        mask_below: float = -6e4,
+        mask_below: float | None = None,
         state: Any = None,
         state_axis: int = 0,
         constraint: Trie | None = None,
@@ -71,7 +71,11 @@ class Options:
             _end_tokens(eos),
             _checks.integer("min_length", min_length, 0, _checks.MOST_LENGTH),
             _checks.temperature(temperature),
-            _checks.real("mask_below", mask_below, -math.inf, sys.float_info.max, "below +inf"),
+            None
+            if mask_below is None
+            else _checks.real(
+                "mask_below", mask_below, -math.inf, sys.float_info.max, "below +inf"
+            ),
             None if constraint is None else constraint._index,
             _checks.flag("record_tree", record_tree),
             _checks.thread_limit(threads),

@@ -37,7 +37,7 @@ class Tree:
     eos: Collection[int] = ()
     min_length: int = 0
     temperature: float = 1.0
-    mask_below: float = -6e4
+    mask_below: float | None = None
     top_k: int | None = None
     top_p: float | None = None
     min_p: float | None = None
@@ -46,7 +46,7 @@ class Tree:
 
     def sampling_log_probs(self, prefixes: Ints) -> Floats:
         """Masks, then temperature, then truncation, renormalised."""
-        log_probs = log_softmax(self._restrict(prefixes, self._tempered(prefixes)))
+        log_probs = log_softmax(self._ban_ends(prefixes, self._tempered(self._allowed(prefixes))))
         if self.top_k is not None and self.top_k < log_probs.shape[1]:
             log_probs = _cut(log_probs, np.sort(log_probs)[:, -self.top_k])
         if self.top_p is not None and self.top_p < 1:
@@ -59,7 +59,8 @@ class Tree:
 
     def ranking_log_probs(self, prefixes: Ints) -> Floats:
         """The model's own log-probabilities, with what is not allowed at -inf."""
-        return self._restrict(prefixes, log_softmax(self._tempered(prefixes)))
+        log_probs = log_softmax(self._tempered(self.logits(prefixes)))
+        return self._ban_ends(prefixes, self._restrict(prefixes, log_probs))
 
     def ends(self, prefixes: Ints) -> Bools:
         """Whether each prefix has just ended, by an end token or the constraint."""
@@ -75,19 +76,34 @@ class Tree:
         at_limit = prefixes.shape[1] == self.max_length
         return np.asarray(self.ends(prefixes) | at_limit | self.is_done(prefixes))
 
-    def _tempered(self, prefixes: Ints) -> Floats:
-        logits = np.asarray(self.logits(prefixes), np.float64)
-        return np.where(logits > self.mask_below, logits, -np.inf) / self.temperature
+    def _tempered(self, logits: NDArray[Any]) -> Floats:
+        """A row that the searches refuse as ambiguous is a dead end here."""
+        wide = logits.astype(np.float64)
+        if self.mask_below is not None:
+            with np.errstate(over="ignore"):
+                is_score = wide > np.float64(self.mask_below).astype(logits.dtype)
+        else:
+            is_score = wide > -6e4
+            if logits.dtype != np.float16:
+                highest = wide.max(axis=1, keepdims=True, initial=-np.inf)
+                is_near = (highest > -6e4) & (wide >= highest - 745 * self.temperature)
+                is_score |= is_near & (wide > -1e8)
+        return np.where(is_score, wide, -np.inf) / self.temperature
 
-    def _restrict(self, prefixes: Ints, values: Floats) -> Floats:
+    def _allowed(self, prefixes: Ints) -> NDArray[Any]:
+        return self._restrict(prefixes, self.logits(prefixes))
+
+    def _restrict(self, prefixes: Ints, values: NDArray[Any]) -> NDArray[Any]:
         depth = prefixes.shape[1]
         possible = np.full(values.shape, self.allowed is None)
         for sequence in self.allowed or ():
             if len(sequence) > depth:
                 possible[(prefixes == sequence[:depth]).all(axis=1), sequence[depth]] = True
-        if depth < self.min_length:
-            possible &= ~np.isin(np.arange(values.shape[1]), list(self.eos))
-        return np.where(possible, values, -np.inf)
+        return np.where(possible, values, -np.inf).astype(values.dtype)
+
+    def _ban_ends(self, prefixes: Ints, values: Floats) -> Floats:
+        is_end = np.isin(np.arange(values.shape[1]), list(self.eos))
+        return np.where(is_end & (prefixes.shape[1] < self.min_length), -np.inf, values)
 
 
 def log_softmax(logits: NDArray[Any]) -> NDArray[Any]:

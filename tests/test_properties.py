@@ -30,7 +30,7 @@ def trees(draw, truncated):
         eos=eos,
         min_length=draw(st.integers(0, 2)),
         temperature=draw(st.sampled_from([1.0, 0.5, 3.0])),
-        mask_below=draw(st.sampled_from([-6e4, -1.0])),
+        mask_below=draw(st.sampled_from([None, -1.0])),
         done=draw(st.sampled_from([None, lambda prefixes: prefix_hashes(prefixes) % 5 == 3])),
     )
     if draw(st.booleans()):

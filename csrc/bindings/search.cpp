@@ -10,14 +10,16 @@ namespace {
 std::shared_ptr<Setup> make_setup(std::vector<std::uint32_t> max_lengths,
                                   std::vector<std::int32_t> start_tokens,
                                   std::vector<std::uint32_t> end_tokens, std::uint32_t min_length,
-                                  double temperature, double mask_below,
+                                  double temperature, std::optional<double> mask_below,
                                   std::shared_ptr<Trie> constraint, bool record,
                                   std::size_t threads) {
   require(max_lengths.size() == start_tokens.size(), "one start token for each input");
   require(temperature > 0, "temperature must be above 0");
   if (constraint) constraint->check_end_tokens(end_tokens);
-  Rules rules{make_softmax(temperature, mask_below), std::move(end_tokens), min_length,
-              std::move(constraint), record};
+  Rules rules{
+      make_softmax(temperature), mask_below ? Masks::below(*mask_below) : Masks::usual(temperature),
+      std::move(end_tokens),     min_length,
+      std::move(constraint),     record};
   return std::make_shared<Setup>(
       Setup{std::move(rules), std::move(max_lengths), std::move(start_tokens), threads});
 }

@@ -40,6 +40,8 @@ class RowSampler {
     return tiles_.valid();
   }
 
+  // The highest logit that was not banned, even if it is below the floor.
+  double max() const { return normalizer_.max; }
   bool empty() const { return tiles_.total() == 0; }
 
   // Picks among what remains. `uniform(level)` gives each level's random number, from the bottom.

@@ -81,7 +81,7 @@ class LikeliestBeam::Step : Merge<Step, RankedRow> {
 
   void offer_best(std::uint32_t place, RankedRow& row, std::uint32_t draw) {
     const double log_prob = parents_[place].log_prob + best_log_prob(row);
-    const bool possible = row.children.best() >= softmax_.floor && log_prob > -kInfinity;
+    const bool possible = row.children.best() >= row.floor && log_prob > -kInfinity;
     if (!possible || is_hopeless(log_prob, beam_.candidates_)) return release(row);
     offer({log_prob, place, draw, &row});
   }
@@ -113,21 +113,26 @@ class LikeliestBeam::Step : Merge<Step, RankedRow> {
 
   void read(const Prefix& parent, RankedRow& row, Workspace& own) const {
     const bool normalize = beam_.options_.normalize;
+    const Masks& masks = beam_.rules_.masks;
     Tiles& tiles = own.tiles;
-    row.fault = kNotFinite;
-    row.normalizer = {};
-    if (normalize) {  // over the whole row, so that a constraint cannot raise a score
-      tiles.scan(logits_.row(parent.row), softmax_, team_.workers);
-      if (!tiles.valid()) return;
-      row.normalizer = Normalizer::of(tiles);
-    }
     const Values allowed = beam_.allowed_logits(parent, logits_, row.allowed_logits);
-    if (!normalize || beam_.rules_.constraint) {
-      tiles.scan_maxima(allowed, team_.workers);
-      if (!tiles.valid()) return;
+    // The whole row is normalised, so that a constraint cannot raise a score.
+    const Values scanned = normalize ? logits_.row(parent.row) : allowed;
+    const auto scan = [&](double floor) {
+      row.floor = floor;
+      tiles.scan(scanned, softmax_.with_floor(normalize ? floor : kInfinity), team_.workers);
+    };
+    scan(masks.floor(scanned.dtype));
+    row.fault = tiles.valid() ? nullptr : kNotFinite;
+    if (row.fault) return;
+    if (masks.needs_judging(tiles.max(), scanned.dtype)) [[unlikely]] {
+      const Masks::Verdict verdict = masks.judge(scanned, tiles, team_.workers);
+      row.fault = verdict.fault;
+      scan(verdict.floor);
     }
+    row.normalizer = normalize ? Normalizer::of(tiles) : Normalizer{};
+    if (normalize && beam_.rules_.constraint) tiles.scan_maxima(allowed, team_.workers);
     row.children.open(allowed, tiles);
-    row.fault = nullptr;
   }
 
   LikeliestBeam& beam_;

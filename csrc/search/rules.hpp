@@ -2,21 +2,22 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 #include <memory>
 #include <vector>
 
+#include "sampling/masks.hpp"
 #include "sampling/truncation.hpp"
 #include "search/trie.hpp"
 
 namespace sbs {
 
-inline Softmax make_softmax(double temperature, double mask_below = -kInfinity) {
-  return {std::nextafter(mask_below, kInfinity), temperature, 1 / temperature};
+inline Softmax make_softmax(double temperature) {
+  return {.temperature = temperature, .inverse_temperature = 1 / temperature};
 }
 
 struct Rules {
   Softmax softmax;
+  Masks masks = {};
   std::vector<std::uint32_t> end_tokens = {};  // distinct and sorted
   std::uint32_t min_length = 0;
   std::shared_ptr<const Trie> constraint = {};

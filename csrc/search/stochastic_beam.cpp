@@ -107,10 +107,17 @@ class StochasticBeam::Step : Merge<Step, SampledRow> {
       for (const std::uint32_t token : rules.end_tokens) list_index(parent, token, logits, own);
     }
     ChildStream& children = row.children;
-    const bool valid = children.row.open(logits, rules.softmax, beam_.options_.truncation,
-                                         own.indices, own.sampling, team_.workers);
-    row.fault = valid ? nullptr : kNotFinite;
-    if (!valid) return;
+    const auto open = [&](double floor) {
+      return children.row.open(logits, rules.softmax.with_floor(floor), beam_.options_.truncation,
+                               own.indices, own.sampling, team_.workers);
+    };
+    row.fault = open(rules.masks.floor(logits.dtype)) ? nullptr : kNotFinite;
+    if (row.fault) return;
+    if (rules.masks.needs_judging(children.row.max(), logits.dtype)) [[unlikely]] {
+      const Masks::Verdict verdict = rules.masks.judge(logits, own.tiles, team_.workers);
+      row.fault = verdict.fault;
+      if (verdict.floor < rules.masks.floor(logits.dtype)) open(verdict.floor);
+    }
     children.start(parent.log_prob, parent.noise, parent.score);
     if (parent.drawn != kNoNode) skip_earlier_children(parent, logits, children, own);
     row.dead_end = children.row.empty();

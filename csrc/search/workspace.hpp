@@ -30,6 +30,7 @@ struct SampledRow : OpenRow {
 struct RankedRow : OpenRow {
   RowRanker children;
   Normalizer normalizer;
+  double floor;
 };
 
 // A child that waits its turn in the merge.

@@ -26,6 +26,8 @@ struct Softmax {
   double floor = std::numeric_limits<double>::lowest();
   double temperature = 1;
   double inverse_temperature = 1;
+
+  Softmax with_floor(double lowest) const { return {lowest, temperature, inverse_temperature}; }
 };
 
 // Bit c of entry l is set when the value in line l, column c of a tile has been taken.

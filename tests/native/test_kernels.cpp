@@ -14,7 +14,7 @@ namespace {
 using namespace sbs;
 
 constexpr double kTemperature = 0.7, kMaskBelow = -6;
-const Softmax softmax = make_softmax(kTemperature, kMaskBelow);
+const Softmax softmax = make_softmax(kTemperature).with_floor(std::nextafter(kMaskBelow, 0));
 
 // A float16 or bfloat16 of magnitude below 8, subnormal ones included.
 std::uint16_t random_half(DType dtype, std::mt19937& random) {
