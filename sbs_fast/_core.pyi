@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 _Ints: TypeAlias = NDArray[np.int64]
 _Floats: TypeAlias = NDArray[np.float64]
 _Bools: TypeAlias = NDArray[np.bool_]
-# tokens, lengths, log_probs, token_log_probs, finished, scores, the dead ends' log_probs
-_Leaves: TypeAlias = tuple[_Ints, _Ints, _Floats, _Floats, _Bools, _Floats, list[float]]
+# tokens, token_log_probs, lengths, log_probs, finished, scores
+_Leaves: TypeAlias = tuple[_Ints, _Floats, _Ints, _Floats, _Bools, _Floats]
 # parents, tokens, log_probs, scores, survived
 _Tree: TypeAlias = tuple[_Ints, _Ints, _Floats, _Floats, _Bools]
 # leaves, threshold, tree
@@ -17,6 +17,8 @@ _TrieState: TypeAlias = tuple[NDArray[np.uint32], NDArray[np.uint8], int]
 def instruction_set() -> str: ...
 def instruction_sets() -> list[str]: ...
 def spread_seed(seed: int, start: int, count: int, /) -> list[int]: ...
+def pad_tokens(tokens: _Ints, lengths: _Ints, /) -> _Ints: ...
+def pad_log_probs(log_probs: _Floats, lengths: _Ints, /) -> _Floats: ...
 
 class Trie:
     def __init__(self, tokens: NDArray[np.uint32], starts: _Ints, /) -> None: ...

@@ -45,7 +45,7 @@ class BeamSearch(Search):
         """Return the best sequences of a search that is done; with `batch`, for each input."""
         return self._options.one_or_all(
             [
-                Hypotheses(*leaves[:6], tree and SearchTree(*tree[:3], None, tree[4]))
+                Hypotheses(*leaves, tree and SearchTree(*tree[:3], None, tree[4]))
                 for leaves, _, tree in self._raw_results()
             ]
         )

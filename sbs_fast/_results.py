@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate, pairwise
 
 import numpy as np
 
-from . import gumbel
+from . import _core, gumbel
 from ._arrays import Bools, Floats, Ints
 
 _SHOWN_SEQUENCES = 8
@@ -35,29 +36,49 @@ class SearchTree:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Sequences:
-    tokens: Ints
-    lengths: Ints
-    log_probs: Floats
-    token_log_probs: Floats
+    """Whatever another field is computed from is private, so that no array can change another."""
+
+    _tokens: Ints  # end to end, as are their log-probabilities
+    _token_log_probs: Floats
+    _lengths: Ints
+    _log_probs: Floats  # of the sequences, then of any dead ends
     finished: Bools
 
     def __len__(self) -> int:
-        return len(self.lengths)
+        return len(self._lengths)
 
     @cached_property
     def sequences(self) -> list[Ints]:
         """Each sequence's tokens, end token included."""
-        return [
-            row[:length] for row, length in zip(self.tokens, self.lengths.tolist(), strict=True)
-        ]
+        tokens, bounds = self._tokens.copy(), accumulate(self._lengths.tolist(), initial=0)
+        return [tokens[start:end] for start, end in pairwise(bounds)]
+
+    @cached_property
+    def tokens(self) -> Ints:
+        """The (n, longest) tokens, padded with -1."""
+        return _core.pad_tokens(self._tokens, self._lengths)
+
+    @cached_property
+    def lengths(self) -> Ints:
+        """Each sequence's length, end token included."""
+        return self._lengths.copy()
+
+    @cached_property
+    def log_probs(self) -> Floats:
+        """Each sequence's log-probability."""
+        return self._log_probs[: len(self)].copy()
+
+    @cached_property
+    def token_log_probs(self) -> Floats:
+        """The (n, longest) terms of `log_probs`, padded with 0."""
+        return _core.pad_log_probs(self._token_log_probs, self._lengths)
 
     def _describe(self, details: str) -> str:
         lines = [f"{type(self).__name__}({len(self)} sequences{details})"]
-        for i in range(min(len(self), _SHOWN_SEQUENCES)):
-            tokens = np.array2string(
-                self.tokens[i, : self.lengths[i]], max_line_width=200, threshold=16, edgeitems=6
-            )
-            lines.append(f"  log_prob {self.log_probs[i]:9.3f}  {tokens}")
+        shown = np.split(self._tokens, self._lengths[:_SHOWN_SEQUENCES].cumsum())[:-1]
+        for sequence, log_prob in zip(shown, self._log_probs, strict=False):
+            tokens = np.array2string(sequence, max_line_width=200, threshold=16, edgeitems=6)
+            lines.append(f"  log_prob {log_prob:9.3f}  {tokens}")
         if len(self) > _SHOWN_SEQUENCES:
             lines.append("  ...")
         return "\n".join(lines)
@@ -68,10 +89,7 @@ class Samples(_Sequences):
     """Distinct sequences in the order drawn: a sample without replacement.
 
     Attributes:
-        tokens: (n, longest) tokens, padded with -1. `sequences` has them without padding.
-        lengths: Each sequence's length, end token included.
         log_probs: Under the distribution sampled, after masks, temperature and truncation.
-        token_log_probs: (n, longest) terms of `log_probs`, padded with 0.
         finished: False where a sequence was cut off at `max_length`.
         gumbels: Each sequence's perturbed log-probability, in descending order.
         threshold: The best Gumbel left out; -inf exactly when the tree is exhausted.
@@ -80,7 +98,6 @@ class Samples(_Sequences):
     """
 
     gumbels: Floats
-    _dead_end_log_probs: list[float]
     threshold: float
     seed: int
     tree: SearchTree | None = None
@@ -89,7 +106,7 @@ class Samples(_Sequences):
     @property
     def dead_ends(self) -> int:
         """How many of the draws were prefixes with nothing possible after them."""
-        return len(self._dead_end_log_probs)
+        return len(self._log_probs) - len(self)
 
     @property
     def log_weights(self) -> Floats:
@@ -108,7 +125,7 @@ class Samples(_Sequences):
                 "a later draw leaves out the earlier ones, so its own weights would be wrong; "
                 "use sampler.samples, which holds them all"
             )
-        return np.concatenate([self.log_probs, self._dead_end_log_probs])
+        return self._log_probs
 
     def __repr__(self) -> str:
         dead_ends = f", dead_ends={self.dead_ends}" if self.dead_ends else ""

@@ -98,10 +98,12 @@ class Sampler:
                     # as each passes over all the earlier children of the prefixes it visits.
                     size = max(min(_FIRST_ROUND + self._given, _USUAL_ROUND), self._given // 8)
                     self._find(self._given + size)
-                [((tokens, *_), _, _)] = self._sampling.core.results(self._given, self._given + 1)
+                [((tokens, _, lengths, *_), _, _)] = self._sampling.core.results(
+                    self._given, self._given + 1
+                )
                 self._given += 1
-            if len(tokens):  # else it was a dead end
-                yield tokens[0]
+            if len(lengths):  # else it was a dead end
+                yield tokens
 
     def _find(self, total: int) -> None:
         if total > self._found:

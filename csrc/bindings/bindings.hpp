@@ -32,6 +32,7 @@ py::class_<Types...> bind_class(py::module_& module, const char* name) {
 
 void bind_flat(py::module_&);
 void bind_native_step(py::module_&);
+void bind_results(py::module_&);
 void bind_search(py::module_&);
 void bind_trie(py::module_&);
 

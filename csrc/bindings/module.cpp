@@ -20,6 +20,7 @@ PYBIND11_MODULE(_core, module) {
 
   bind_trie(module);
   bind_native_step(module);
+  bind_results(module);
   bind_search(module);
   bind_flat(module);
 }
