@@ -71,11 +71,7 @@ class Options:
             _end_tokens(eos),
             _checks.integer("min_length", min_length, 0, _checks.MOST_LENGTH),
             _checks.temperature(temperature),
-            None
-            if mask_below is None
-            else _checks.real(
-                "mask_below", mask_below, -math.inf, sys.float_info.max, "below +inf"
-            ),
+            _mask_bound(mask_below),
             None if constraint is None else constraint._index,
             _checks.flag("record_tree", record_tree),
             _checks.thread_limit(threads),
@@ -88,6 +84,12 @@ class Options:
 
     def one_or_all(self, results: list[Result]) -> Result | list[Result]:
         return results[0] if self.batch is None else results
+
+
+def _mask_bound(mask_below: Any) -> float | None:
+    if mask_below is None:
+        return None
+    return _checks.real("mask_below", mask_below, -math.inf, sys.float_info.max, "below +inf")
 
 
 def _end_tokens(eos: Any) -> list[int]:

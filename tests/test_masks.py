@@ -74,12 +74,10 @@ def test_a_row_filled_with_one_mask_is_a_dead_end(search, padding):
 def test_only_the_logits_that_are_read_count():
     logits, trie = [0, -70_000, -70_001], sbs.Trie([[1], [2]])
     assert probabilities(sbs.beam_search, logits, constraint=trie) == {}
-    for search, options in (
-        (sbs.stochastic_beam_search, {}),
-        (sbs.beam_search, {"normalize": False}),
-    ):
-        with pytest.raises(ValueError, match="mask_below"):
-            probabilities(search, logits, constraint=trie, **options)
+    with pytest.raises(ValueError, match="mask_below"):
+        probabilities(sbs.stochastic_beam_search, logits, constraint=trie)
+    with pytest.raises(ValueError, match="mask_below"):
+        probabilities(sbs.beam_search, logits, constraint=trie, normalize=False)
 
 
 @every_search
