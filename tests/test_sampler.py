@@ -71,7 +71,9 @@ def test_draws_stay_distinct_when_the_model_wavers(noise, options):
         logits = step(beams) + noise * rng.normal(size=(len(beams), 6))
         if noise < 1:
             return logits
-        logits = np.where(rng.random(logits.shape) < 0.2, -np.inf, logits)[:, : rng.integers(5, 7)]
+        masked = 0.2 if beams.depth > 1 else 0.002  # a mask closes all that lies beneath it
+        logits = np.where(rng.random(logits.shape) < masked, -np.inf, logits)
+        logits = logits[:, : rng.integers(5, 7)]
         return sbs.Step(logits, done=(rng.random(len(beams)) < 0.01) & (beams.depth > 1))
 
     sampler = sbs.Sampler(wavering, max_length=4, seed=1, **options)
@@ -130,3 +132,60 @@ def test_drawing_from_inside_a_draw_raises():
     sampler = sbs.Sampler(lambda _: sampler.draw(1), **OPTIONS)
     with pytest.raises(RuntimeError, match="already drawing"):
         sampler.draw(1)
+
+
+def test_a_row_that_runs_out_on_replay_loses_only_what_was_left():
+    logits = np.array([2, 1, 1, -3], np.float32)
+    sampler = sbs.Sampler(lambda _: logits[None], max_length=1, top_k=2, seed=1)
+    first = sampler.draw(2)
+    [left] = {1, 2} - set(first.tokens.ravel())
+    logits[left] = np.nextafter(logits[left], np.float32(0))
+    assert (len(sampler.draw(5)), sampler.samples.dead_ends) == (0, 1)
+    mean = sbs.estimate(sampler.samples, np.ones(2), "normalized")
+    assert mean == pytest.approx(np.exp(first.log_probs).sum())
+
+
+@pytest.mark.parametrize("mask", [-np.inf, -1e9, -65504])
+@pytest.mark.parametrize("depth", [0, 1, 2])
+def test_nothing_more_comes_through_a_token_that_is_masked_later(depth, mask):
+    banned = []
+
+    def masking(beams):
+        logits = step(beams)
+        logits[:, banned if beams.depth == depth else []] = mask
+        return logits
+
+    options = {"max_length": 4, "seed": 1}
+    sampler = sbs.Sampler(masking, **options)
+    first = tuples(sampler.draw(40))
+    banned.append(first[0][depth])
+    rest = [sequence for _ in range(40) for sequence in tuples(sampler.draw(50))]
+    everything = tuples(sbs.stochastic_beam_search(step, 2000, **options))
+    assert sampler.exhausted
+    assert sorted(rest) == sorted(s for s in everything[40:] if s[depth] != banned[0])
+
+
+def test_a_prefix_that_is_masked_later_is_a_dead_end_of_what_was_left():
+    rows = log([[1, 0], [0.6, 0.4]])
+    sampler = sbs.Sampler(lambda beams: rows[[beams.depth]], max_length=2, seed=0)
+    first = sampler.draw(1)
+    rows[0] = -np.inf
+    assert (len(sampler.draw(5)), sampler.samples.dead_ends) == (0, 1)
+    assert sbs.estimate(sampler.samples, [1], "normalized") == pytest.approx(
+        np.exp(first.log_probs)
+    )
+
+
+@pytest.mark.parametrize("constrained", [False, True])
+@pytest.mark.parametrize("length", [1, 2])
+def test_many_small_rounds_over_one_wide_row(length, constrained):
+    logits = np.random.default_rng(0).normal(size=1500)
+    allowed = np.array(list(itertools.product(*[range(0, 1500, 3), range(3)][:length])))
+    options = {"max_length": length, "seed": 1}
+    options["constraint"] = sbs.Trie(allowed) if constrained else None
+    sampler = sbs.Sampler(fixed_step(logits), **options)
+    for n in [1] * 300 + [7] * 20:
+        sampler.draw(n)
+    whole = sbs.stochastic_beam_search(fixed_step(logits), 440, **options)
+    assert_identical(sampler.samples, whole)
+    assert sampler.remaining_mass == pytest.approx(1 - np.exp(whole.log_probs).sum())

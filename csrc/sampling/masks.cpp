@@ -45,6 +45,7 @@ Masks Masks::usual(double temperature) {
 Masks::Verdict Masks::judge(Values row, Tiles& scratch, Workers& workers) const {
   scratch.scan_maxima(row, workers);
   const double max = scratch.max(), usual = floor(row.dtype);
+  if (!scratch.valid()) return {usual, kNotFinite};
   if (!needs_judging(max, row.dtype) || max <= kSurelyMask) return {usual};
   if (max > kMayBeMask) return {std::clamp(max - reach_, next_up(kSurelyMask), usual)};
   if (is_filled_with(max, row)) return {usual};

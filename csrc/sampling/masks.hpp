@@ -32,7 +32,7 @@ class Masks {
     return max < judged_below_ && dtype != DType::float16;
   }
 
-  // The row holds no NaN or +inf. `scratch` is overwritten.
+  // `scratch` is overwritten.
   Verdict judge(Values row, Tiles& scratch, Workers&) const;
 
  private:

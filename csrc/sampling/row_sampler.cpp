@@ -24,7 +24,10 @@ void RowSampler::scan(const Truncation& truncation, std::span<const std::uint32_
   }
   tiles_.scan(row_, softmax_, workers);
   if (!banned.empty() && tiles_.valid()) {
-    remove_all(banned, scratch);
+    for (const std::uint32_t index : banned) {
+      if (!is_weighed(index / kTile, scratch)) weigh(index / kTile, scratch);
+      update(index / kTile, scratch.tile);
+    }
     tiles_.rescale(softmax_);  // the maximum may have been banned
   }
 }
@@ -40,14 +43,11 @@ void RowSampler::remove(std::uint32_t index, SamplingScratch& scratch) {
   update(tile, scratch.tile);
 }
 
-void RowSampler::remove_all(std::span<const std::uint32_t> indices, SamplingScratch& scratch) {
-  for (const std::uint32_t index : indices) taken_.add(index, row_.size);
-  weighed_in_ = nullptr;
-  for (const std::uint32_t index : indices) {
-    if (is_weighed(index / kTile, scratch)) continue;
-    weigh(index / kTile, scratch);
-    update(index / kTile, scratch.tile);
-  }
+void RowSampler::remove_all(const Taken& indices, SamplingScratch& scratch) {
+  taken_.add_all(indices, [&](std::size_t tile) {
+    weigh(tile, scratch);
+    update(tile, scratch.tile);
+  });
 }
 
 }  // namespace sbs

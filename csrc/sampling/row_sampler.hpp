@@ -56,8 +56,7 @@ class RowSampler {
 
   // What remains depends on which indices were removed, and not on their order or on the scratch.
   void remove(std::uint32_t index, SamplingScratch&);
-  // Quickest when the indices are sorted.
-  void remove_all(std::span<const std::uint32_t> indices, SamplingScratch&);
+  void remove_all(const Taken& indices, SamplingScratch&);
 
   double log_prob(std::uint32_t index) const { return normalizer_.log_prob(row_[index], softmax_); }
 

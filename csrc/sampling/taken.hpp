@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "simd/kernels.hpp"
@@ -14,6 +15,21 @@ class Taken {
   void add(std::size_t index, std::size_t row_size) {
     if (lines_.empty()) lines_.resize(divide_up(row_size, kLine));
     lines_[index / kLine] |= static_cast<std::uint16_t>(1u << index % kLine);
+  }
+
+  // Adds those of another set for the same row, calling `visit(tile)` after each tile with some.
+  template <class Visit>
+  void add_all(const Taken& other, const Visit& visit) {
+    const std::size_t count = other.lines_.size();
+    if (lines_.empty()) lines_.resize(count);
+    for (std::size_t first = 0; first < count; first += kLine) {
+      std::uint16_t any = 0;
+      for (std::size_t line = first; line < std::min(first + kLine, count); ++line) {
+        lines_[line] |= other.lines_[line];
+        any |= other.lines_[line];
+      }
+      if (any) visit(first / kLine);
+    }
   }
 
   TakenLines in_tile(std::size_t tile) const {

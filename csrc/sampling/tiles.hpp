@@ -13,6 +13,9 @@ namespace sbs {
 // A rough cost of reading a row and choosing from it, for deciding on threads.
 inline double row_nanoseconds(std::size_t size) { return 60 + 0.12 * static_cast<double>(size); }
 
+// What is wrong with logits whose scan is not valid.
+inline constexpr const char* kNotFinite = "contain NaN or +inf";
+
 class Tiles {
  public:
   void scan(Values row, const Softmax& softmax, Workers& workers);

@@ -3,27 +3,54 @@
 #include "sampling/child_stream.hpp"
 
 namespace sbs {
+namespace {
+
+// In place of a group's best Gumbel until it is refreshed.
+constexpr double kStale = std::numeric_limits<double>::quiet_NaN();
+
+// Calls `turn(0 or 1)` for each step from a first child down to child number `draw`.
+template <class Turn>
+void for_turns(std::uint32_t draw, const Turn& turn) {
+  const std::uint32_t way = draw + 1;
+  for (int bit = std::bit_width(way) - 2; bit >= 0; --bit) turn(way >> bit & 1);
+}
+
+}  // namespace
 
 DrawnTree::DrawnTree(std::uint64_t seed) {
   branches_.push_back({.next_gumbel = root_gumbel(Noise::of_root(seed)), .next_share = 1});
-  refresh(kRoot);
 }
 
 void DrawnTree::absorb(const History& round, std::span<const Trace> traces,
                        std::span<const Prefix> leaves) {
   const std::vector<bool> survived = round.paths_to(leaves);
-  std::vector<NodeId> here(round.size(), kNoNode);
-  reserve(history_.size() + std::count(survived.begin(), survived.end(), true),
-          leaves_.size() + leaves.size());
+  const std::size_t survivors = std::count(survived.begin(), survived.end(), true);
+  const std::size_t old_nodes = history_.size(), old_leaves = leaves_.size();
+  std::vector<NodeId> here(round.size(), kRoot);
+  reserve(old_nodes + survivors, old_leaves + leaves.size());
+  stale_.clear();
+  stale_.reserve(std::min(old_nodes, 32 * survivors));
 
-  for (NodeId id = 0; id < round.size(); ++id) {
+  for (NodeId id = kRoot + 1; id < round.size(); ++id) {
     if (!survived[id]) continue;
-    const bool is_new = traces[id].drawn == kNoNode;
-    here[id] = is_new ? add_child(here[round[id].parent], round[id], traces[id]) : traces[id].drawn;
+    const NodeId parent = here[round[id].parent];
+    if (traces[id].drawn == kNoNode) {
+      here[id] = add_child(parent, round[id], traces[id]);
+    } else {
+      mark(here[id] = mark_way_to(parent, round[id].draw));
+    }
   }
-  for (const Prefix& leaf : leaves) add_leaf(leaf, here[leaf.node]);
-  for (std::size_t id = here.size(); id-- > 0;) {
-    if (here[id] != kNoNode) refresh(here[id]);
+  for (const Prefix& leaf : leaves) add_leaf(leaf, here[leaf.node], traces[leaf.node].is_masked);
+
+  // A group depends only on nodes that were added after it.
+  for (std::size_t id = history_.size(); id-- > old_nodes;) refresh(static_cast<NodeId>(id));
+  std::ranges::sort(stale_, std::greater{});
+  for (const NodeId id : stale_) refresh(id);
+
+  masses_.resize(leaves_.size());
+  double mass = share_left(kRoot);
+  for (std::size_t i = leaves_.size(); i-- > old_leaves;) {
+    masses_[i] = mass += std::exp(leaves_[i].log_prob);
   }
 }
 
@@ -32,9 +59,21 @@ double DrawnTree::threshold_after(std::size_t count) const {
 }
 
 double DrawnTree::mass_after(std::size_t count) const {
-  double mass = branches_[kRoot].mass_left;
-  for (const Prefix& leaf : leaves().subspan(count)) mass += std::exp(leaf.log_prob);
-  return std::min(mass, 1.0);
+  return std::min(count < masses_.size() ? masses_[count] : share_left(kRoot), 1.0);
+}
+
+double DrawnTree::best_left(NodeId id) const {
+  return std::max(next_gumbel(id), best_in_group(first_child(id)));
+}
+
+double DrawnTree::share_left(NodeId id) const {
+  return next_share(id) + mass_in_group(first_child(id));
+}
+
+NodeId DrawnTree::child(NodeId parent, std::uint32_t draw) const {
+  NodeId id = first_child(parent);
+  for_turns(draw, [&](std::size_t side) { id = subgroups(id)[side]; });
+  return id;
 }
 
 void DrawnTree::reserve(std::size_t nodes, std::size_t leaves) {
@@ -43,38 +82,54 @@ void DrawnTree::reserve(std::size_t nodes, std::size_t leaves) {
     history_.reserve(nodes + nodes / 2);
     branches_.reserve(nodes + nodes / 2);
   }
-  if (leaves > leaves_.capacity()) leaves_.reserve(leaves + leaves / 2);
+  if (leaves > leaves_.capacity()) {
+    masses_.reserve(leaves + leaves / 2);
+    leaves_.reserve(leaves + leaves / 2);
+  }
 }
 
 NodeId DrawnTree::add_child(NodeId parent, Node node, const Trace& trace) {
   node.parent = parent;
+  node.draw = branches_[parent].child_count++;
   const NodeId id = history_.add(node);
-  branches_.push_back({.elder_sibling = branches_[parent].youngest_child});
-  Branch& above = branches_[parent];
-  above.youngest_child = id;
-  above.next_gumbel = trace.sibling_gumbel;
-  above.next_share = trace.sibling_share;
+  branches_.push_back({.best_in_group = kStale});
+  mark_way_to(parent, node.draw) = id;
+  branches_[parent].next_gumbel = trace.sibling_gumbel;
+  branches_[parent].next_share = trace.sibling_share;
   return id;
 }
 
-void DrawnTree::add_leaf(Prefix leaf, NodeId id) {
-  // A model that answers differently on replay can turn an inner node into a leaf.
+void DrawnTree::add_leaf(Prefix leaf, NodeId id, bool is_masked) {
+  // A model that answers differently on replay can turn an inner node into a leaf. If its row has
+  // only run out, what lies beneath its earlier children can still be drawn.
   Branch& branch = branches_[id];
   branch.next_gumbel = -kInfinity;
   branch.next_share = 0;
-  if (leaf.status != Status::dead_end) branch.youngest_child = kNoNode;
+  if (leaf.status != Status::dead_end || is_masked) branch.first_child = kNoNode;
   leaf.node = id;
   leaves_.push_back(leaf);
 }
 
-void DrawnTree::refresh(NodeId id) {
-  double best = branches_[id].next_gumbel, share = branches_[id].next_share;
-  for_children(id, [&](NodeId child) {
-    best = std::max(best, branches_[child].best_left);
-    share += branches_[child].mass_left;
+// Marks the groups that hold a child, and returns the link to it.
+NodeId& DrawnTree::mark_way_to(NodeId parent, std::uint32_t draw) {
+  NodeId* link = &branches_[parent].first_child;
+  for_turns(draw, [&](std::size_t side) {
+    mark(*link);
+    link = &branches_[*link].subgroups[side];
   });
-  branches_[id].best_left = best;
-  branches_[id].mass_left = share * std::exp(history_[id].token_log_prob);
+  return *link;
+}
+
+void DrawnTree::mark(NodeId id) {
+  if (!std::isnan(std::exchange(branches_[id].best_in_group, kStale))) stale_.push_back(id);
+}
+
+void DrawnTree::refresh(NodeId id) {
+  const auto [left, right] = subgroups(id);
+  Branch& branch = branches_[id];
+  branch.best_in_group = std::max({best_left(id), best_in_group(left), best_in_group(right)});
+  branch.mass_in_group = share_left(id) * std::exp(history_[id].token_log_prob) +
+                         mass_in_group(left) + mass_in_group(right);
 }
 
 }  // namespace sbs

@@ -1,10 +1,17 @@
 // What a sampler has drawn: enough to carry on, with no logits and no model state.
 #pragma once
 
+#include <array>
+#include <unordered_map>
+
+#include "sampling/taken.hpp"
 #include "search/beam.hpp"
 
 namespace sbs {
 
+// A node's children here are its first ones in Gumbel order. They hang from one another as a
+// binary tree, child number n holding 2n + 1 and 2n + 2. A child with all that hang from it is its
+// group, so a round finds the best of many siblings, and updates them, in logarithmic time.
 class DrawnTree {
  public:
   // What a round of search notes about each node of its own history.
@@ -12,6 +19,7 @@ class DrawnTree {
     double sibling_gumbel = -kInfinity;  // of the parent's next child after this one
     double sibling_share = 0;            // of the parent's probability, left for its later children
     NodeId drawn = kNoNode;              // its node here, if it had one already
+    bool is_masked = false;              // since then, so that nothing beneath it is left
   };
 
   explicit DrawnTree(std::uint64_t seed);
@@ -26,40 +34,83 @@ class DrawnTree {
   double threshold_after(std::size_t count) const;
   double mass_after(std::size_t count) const;
 
-  // The best Gumbel beneath a node that has not been drawn; -inf if none.
-  double best_left(NodeId id) const { return branches_[id].best_left; }
+  // The best Gumbel beneath a node that has not been drawn, or -inf; and the probability of all
+  // that has not, given the node.
+  double best_left(NodeId id) const;
+  double share_left(NodeId id) const;
 
-  // A node's children here are its first ones in Gumbel order. These describe the next.
+  // The same for a node's children that are not here.
   double next_gumbel(NodeId id) const { return branches_[id].next_gumbel; }
-  std::uint32_t child_count(NodeId id) const {
-    const NodeId youngest = branches_[id].youngest_child;
-    return youngest == kNoNode ? 0 : history_[youngest].draw + 1;
+  double next_share(NodeId id) const { return branches_[id].next_share; }
+
+  std::uint32_t child_count(NodeId id) const { return branches_[id].child_count; }
+  NodeId first_child(NodeId id) const { return branches_[id].first_child; }
+  std::array<NodeId, 2> subgroups(NodeId id) const { return branches_[id].subgroups; }
+  double best_in_group(NodeId id) const {
+    return id == kNoNode ? -kInfinity : branches_[id].best_in_group;
   }
 
-  template <class Visit>
-  void for_children(NodeId id, const Visit& visit) const {
-    for (id = branches_[id].youngest_child; id != kNoNode; id = branches_[id].elder_sibling) {
-      visit(id);
+  // Where a node's children lie in its row, by `index_of(token)`. The result may be `scratch`.
+  template <class IndexOf>
+  const Taken& children_in_row(NodeId id, std::size_t row_size, const IndexOf& index_of,
+                               Taken& scratch) const {
+    const auto add_to = [&](Taken& taken, NodeId child) {
+      const std::size_t index = index_of(history_[child].token);
+      if (index < row_size) taken.add(index, row_size);
+    };
+    const std::uint32_t count = child_count(id);
+    if (count < std::max<std::size_t>(row_size / kTile, 64)) {
+      scratch.clear();
+      for_group(first_child(id), [&](NodeId child) { add_to(scratch, child); });
+      return scratch;
     }
+    WideRow& row = wide_rows_[id];
+    if (row.size != row_size) row = {.size = row_size};
+    for (; row.listed < count; ++row.listed) add_to(row.children, child(id, row.listed));
+    return row.children;
   }
 
  private:
   struct Branch {
-    double best_left = -kInfinity;
-    double mass_left = 0;  // given the parent
+    double best_in_group = -kInfinity;
+    double mass_in_group = 0;  // what is left, given the parent
     double next_gumbel = -kInfinity;
-    double next_share = 0;  // of the children that are not here, given this node
-    NodeId youngest_child = kNoNode, elder_sibling = kNoNode;
+    double next_share = 0;
+    NodeId first_child = kNoNode;
+    std::array<NodeId, 2> subgroups = {kNoNode, kNoNode};
+    std::uint32_t child_count = 0;
   };
 
+  // Kept where listing the children afresh would cost more than reading the row.
+  struct WideRow {
+    Taken children = {};
+    std::size_t size = 0;
+    std::uint32_t listed = 0;
+  };
+
+  template <class Visit>
+  void for_group(NodeId id, const Visit& visit) const {
+    for (; id != kNoNode; id = subgroups(id)[1]) {
+      visit(id);
+      for_group(subgroups(id)[0], visit);
+    }
+  }
+
+  double mass_in_group(NodeId id) const { return id == kNoNode ? 0 : branches_[id].mass_in_group; }
+  NodeId child(NodeId parent, std::uint32_t draw) const;
   void reserve(std::size_t nodes, std::size_t leaves);
   NodeId add_child(NodeId parent, Node node, const Trace&);
-  void add_leaf(Prefix leaf, NodeId id);
+  void add_leaf(Prefix leaf, NodeId id, bool is_masked);
+  NodeId& mark_way_to(NodeId parent, std::uint32_t draw);
+  void mark(NodeId id);
   void refresh(NodeId id);
 
   History history_;
   std::vector<Branch> branches_;  // one for each node of history_
   std::vector<Prefix> leaves_;    // in draw order, dead ends included
+  std::vector<double> masses_;    // of each leaf and all that follow it
+  std::vector<NodeId> stale_;     // earlier nodes whose groups the round being absorbed changes
+  mutable std::unordered_map<NodeId, WideRow> wide_rows_;
 };
 
 }  // namespace sbs

@@ -4,7 +4,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "simd/values.hpp"
+#include "sampling/tiles.hpp"
 
 namespace sbs {
 
@@ -24,8 +24,6 @@ struct Logits {
 
   bool is_done(std::size_t index) const { return done && done[index]; }
 };
-
-inline constexpr const char* kNotFinite = "contain NaN or +inf";
 
 // Thrown by code that knows the row. Callers that know its input and depth add them.
 class InvalidRow : public std::invalid_argument {

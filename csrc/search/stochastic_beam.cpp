@@ -49,7 +49,7 @@ class StochasticBeam::Step : Merge<Step, SampledRow> {
       draw(*offer.row, workspace_);
       keep_newest(offer.parent, *offer.row);
     } else if (offer.drawn != kNoNode) {
-      keep_again(offer);
+      take_again(offer);
     } else {
       keep_first(offer.parent, read_now(offer.parent), offer.score);
     }
@@ -57,8 +57,12 @@ class StochasticBeam::Step : Merge<Step, SampledRow> {
 
   void keep_first(std::uint32_t place, SampledRow& row, double gumbel) {
     if (!row.dead_end) return keep_newest(place, row);
-    if (beam_.options_.keep_dead_ends) keep_as_leaf(parents_[place], Status::dead_end, gumbel);
     release(row);
+    if (!beam_.options_.keep_dead_ends) return;
+    const Prefix& parent = parents_[place];
+    keep_as_leaf(parent, Status::dead_end, gumbel);
+    if (parent.drawn != kNoNode)
+      narrow(beam_.next_.back(), beam_.earlier_->next_share(parent.drawn));
   }
 
   // Keeps the child just drawn, and lets its next sibling compete.
@@ -104,7 +108,10 @@ class StochasticBeam::Step : Merge<Step, SampledRow> {
     const Values logits = beam_.allowed_logits(parent, logits_, row.allowed_logits);
     own.indices.clear();
     if (parent.length < rules.min_length) {
-      for (const std::uint32_t token : rules.end_tokens) list_index(parent, token, logits, own);
+      for (const std::uint32_t token : rules.end_tokens) {
+        const std::uint32_t index = beam_.index_of(parent, token);
+        if (index < logits.size) own.indices.push_back(index);
+      }
     }
     ChildStream& children = row.children;
     const auto open = [&](double floor) {
@@ -132,41 +139,72 @@ class StochasticBeam::Step : Merge<Step, SampledRow> {
     children.advance(index, beam_.earlier_ ? -kInfinity : threshold_, own.sampling);
   }
 
-  void list_index(const Prefix& parent, std::uint32_t token, Values logits, Workspace& own) const {
-    const std::uint32_t index = beam_.index_of(parent, token);
-    if (index < logits.size) own.indices.push_back(index);
-  }
-
   // Resuming after earlier draws. A prefix that they passed through competes on the best Gumbel
   // left beneath it, and so does each of its children.
 
   void offer_again(std::uint32_t place) {
     const DrawnTree& earlier = *beam_.earlier_;
     const NodeId parent = parents_[place].drawn;
-    earlier.for_children(parent, [&](NodeId child) {
-      compete({earlier.best_left(child), place, earlier.history()[child].draw, nullptr, child});
-    });
+    offer_group(place, earlier.first_child(parent));
     compete({earlier.next_gumbel(parent), place, earlier.child_count(parent)});
+  }
+
+  // No member of a group was drawn before its head, so ties still go to the earlier draw.
+  void offer_group(std::uint32_t place, NodeId head) {
+    if (head == kNoNode) return;
+    const DrawnTree& earlier = *beam_.earlier_;
+    compete(
+        {earlier.best_in_group(head), place, earlier.history()[head].draw, nullptr, head, true});
+  }
+
+  void take_again(const Offer& offer) {
+    const DrawnTree& earlier = *beam_.earlier_;
+    if (offer.is_group) {
+      for (const NodeId head : earlier.subgroups(offer.drawn)) offer_group(offer.parent, head);
+    }
+    const double gumbel = earlier.best_left(offer.drawn);
+    if (gumbel == offer.score) return keep_again(offer);
+    compete({gumbel, offer.parent, offer.draw, nullptr, offer.drawn});
   }
 
   void keep_again(const Offer& offer) {
     const Prefix& parent = parents_[offer.parent];
     const Node& node = beam_.earlier_->history()[offer.drawn];
+    const bool is_masked = is_masked_now(parent, node.token);
     const std::uint32_t index = beam_.index_of(parent, node.token);
-    keep(parent, {offer.score, node.token_log_prob, index, node.draw}).drawn = offer.drawn;
-    beam_.traces_.push_back({.drawn = offer.drawn});
+    Prefix& child = keep(parent, {offer.score, node.token_log_prob, index, node.draw});
+    child.drawn = offer.drawn;
+    beam_.traces_.push_back({.drawn = offer.drawn, .is_masked = is_masked});
+    if (!is_masked) return;
+    child.status = Status::dead_end;
+    narrow(child, beam_.earlier_->share_left(offer.drawn));
+  }
+
+  bool is_masked_now(const Prefix& parent, std::uint32_t token) const {
+    const Masks& masks = beam_.rules_.masks;
+    const Values row = logits_.row(parent.row);
+    const double logit = token < row.size ? row[token] : -kInfinity;
+    if (!(logit < kInfinity)) throw InvalidRow(parent.row, kNotFinite);
+    if (logit >= masks.floor(row.dtype)) return false;
+    const Values allowed = beam_.allowed_logits(parent, logits_, workspace_.sampling.row_copy);
+    const Masks::Verdict verdict = masks.judge(allowed, workspace_.tiles, team_.workers);
+    if (verdict.fault) throw InvalidRow(parent.row, verdict.fault);
+    return logit < verdict.floor;
+  }
+
+  // A dead end that appears on replay stands only for the share of its prefix that was left.
+  static void narrow(Prefix& dead_end, double share) {
+    dead_end.log_prob += std::log(std::max(share, std::numeric_limits<double>::min()));
   }
 
   // Removing them by token keeps draws distinct even if the logits differ on replay.
   void skip_earlier_children(const Prefix& parent, Values logits, ChildStream& children,
                              Workspace& own) const {
     const DrawnTree& earlier = *beam_.earlier_;
-    own.indices.clear();
-    earlier.for_children(parent.drawn, [&](NodeId child) {
-      list_index(parent, earlier.history()[child].token, logits, own);
-    });
-    if (logits.size > kTile) std::ranges::sort(own.indices);
-    children.row.remove_all(own.indices, own.sampling);
+    const auto index_of = [&](std::uint32_t token) { return beam_.index_of(parent, token); };
+    children.row.remove_all(
+        earlier.children_in_row(parent.drawn, logits.size, index_of, own.earlier_children),
+        own.sampling);
     children.start(parent.log_prob, parent.noise, earlier.next_gumbel(parent.drawn),
                    earlier.child_count(parent.drawn));
   }

@@ -41,6 +41,7 @@ struct Offer {
   std::uint32_t draw = 0;
   Row* row = nullptr;      // where the child will come from
   NodeId drawn = kNoNode;  // or its node among earlier draws
+  bool is_group = false;   // it stands for that node's whole group of siblings
 };
 
 template <class Row>
@@ -83,6 +84,7 @@ struct Workspace {
   SamplingScratch sampling;
   Tiles tiles;
   std::vector<std::uint32_t> indices;
+  Taken earlier_children;
   Buffer<Ranked> finalists, contenders;
   MergeMemory<SampledRow> sampled;
   MergeMemory<RankedRow> ranked;
