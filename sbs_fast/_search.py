@@ -15,6 +15,12 @@ def check_step(step: Any) -> None:
         raise TypeError(f"step must be a callable or a NativeStep, not {type(step).__name__}")
 
 
+def _live(beams: Beams | None) -> Beams:
+    if beams is None:
+        raise RuntimeError("the search is done; call result()")
+    return beams
+
+
 class Search:
     """A search in progress, for one thread at a time."""
 
@@ -25,50 +31,69 @@ class Search:
         self._beams = None if rows is None else Beams(core, rows, 0, state, options.has_bos)
         self._advancing = threading.Lock()
         self._depth_seen: dict[int, int] = {}  # by thread, from reading `beams` until advancing
+        # Holds the next state while the core may be ahead of `_beams`, where Ctrl-C can leave it.
+        self._unfollowed: tuple[Any] | None = None
 
     @property
     def done(self) -> bool:
         """Whether no prefix is live."""
-        return self._beams is None
+        return self._current_beams() is None
 
     @property
     def beams(self) -> Beams:
         """The rows that the next call of `advance` needs logits for."""
-        beams = self._live_beams()
+        beams = _live(self._current_beams())
         self._depth_seen[threading.get_ident()] = beams.depth
         return beams
 
     def advance(self, output: Any) -> None:
         """Take one step with the logits, or the `Step`, that the model gave for `beams`.
 
-        If it refuses them, the search is as it was and the step can be tried again.
+        If it refuses them, the search is as it was and the step can be tried again. After Ctrl-C
+        the step has been taken whole or not at all, so read `beams` again.
         """
-        if not self._advancing.acquire(blocking=False):
-            raise RuntimeError("another thread is advancing this search")
+        thread, beams = threading.get_ident(), _live(self._current_beams())
+        seen = self._depth_seen.get(thread, beams.depth)
         try:
-            beams = self._live_beams()
-            seen = self._depth_seen.pop(threading.get_ident(), None)
-            if seen is None:  # whoever read them has handed the step over to this thread
-                self._depth_seen.clear()
-            elif seen != beams.depth:
-                raise RuntimeError("another thread advanced this search since beams was read")
-            self._advance(beams, output)
-        finally:
-            self._advancing.release()
+            with self._lock():
+                if self._depth_seen.pop(thread, None) is None:
+                    self._depth_seen.clear()  # whoever read them has handed the step over
+                if seen != beams.depth or beams is not self._beams:
+                    raise RuntimeError(
+                        "another thread advanced this search since beams was read, or a call that "
+                        "was interrupted did; read beams again"
+                    )
+                self._advance(beams, output)
+        except BaseException:
+            self._depth_seen[thread] = seen
+            raise
 
     def cut_off(self) -> None:
         """End the search now, with what `max_length` at this depth would give.
 
         Inputs that have ended keep their results.
         """
-        self._core.cut_off()
-        self._beams = None
+        self._current_beams()
+        with self._lock():
+            self._unfollowed = (None,)
+            self._core.cut_off()
+            self._beams = self._unfollowed = None
 
-    def _live_beams(self) -> Beams:
-        beams = self._beams
-        if beams is None:
-            raise RuntimeError("the search is done; call result()")
-        return beams
+    def _lock(self) -> threading.Lock:
+        # Only `with` is sure to release a lock after Ctrl-C, and it cannot decline to wait.
+        if self._advancing.locked():
+            raise RuntimeError("another thread is advancing this search")
+        return self._advancing
+
+    def _current_beams(self) -> Beams | None:
+        if self._unfollowed and not self._advancing.locked():
+            with self._advancing:
+                if self._unfollowed and self._beams is not None:
+                    rows, depth = self._core.rows(), self._core.depth()
+                    if rows is None or depth > self._beams.depth:
+                        self._follow(rows, depth, *self._unfollowed)
+                self._unfollowed = None
+        return self._beams
 
     def _advance(self, beams: Beams, output: Any) -> None:
         count, state, done = beams._rows.shape[1], beams.state, None
@@ -85,12 +110,9 @@ class Search:
         if state is not None:
             _state.check_rows(state, count, self._options.state_axis)
 
-        try:
-            self._follow(self._core.advance(beams.depth, logits, done), beams.depth + 1, state)
-        except KeyboardInterrupt:  # most likely just after the core has moved on
-            if self._core.depth() > beams.depth:
-                self._follow(self._core.rows(), beams.depth + 1, state)
-            raise
+        self._unfollowed = (state,)
+        self._follow(self._core.advance(beams.depth, logits, done), beams.depth + 1, state)
+        self._unfollowed = None
 
     def _follow(self, rows: Ints | None, depth: int, state: Any) -> None:
         if rows is None:

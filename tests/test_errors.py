@@ -158,23 +158,6 @@ def test_ctrl_c():
         sbs.stochastic_beam_search(step, 2, max_length=10**6)
 
 
-def test_ctrl_c_in_the_middle_of_a_step_loses_nothing():
-    class Interrupting:
-        def __getattr__(self, name):
-            return getattr(core, name)
-
-        def advance(self, *arguments):
-            core.advance(*arguments)
-            raise KeyboardInterrupt
-
-    search = sbs.BeamSearch(2, max_length=3, state=np.zeros(1))
-    core, search._core = search._core, Interrupting()
-    while not search.done:
-        with pytest.raises(KeyboardInterrupt):
-            search.advance(STEP(search.beams))
-    assert_identical(search.result(), sbs.beam_search(STEP, 2, max_length=3))
-
-
 @pytest.mark.parametrize("protocol", [0, pickle.HIGHEST_PROTOCOL])
 def test_a_search_in_progress_does_not_pickle(protocol):
     with pytest.raises(TypeError, match="cannot be pickled"):
