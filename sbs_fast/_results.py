@@ -101,7 +101,7 @@ class Samples(_Sequences):
     threshold: float
     seed: int
     tree: SearchTree | None = None
-    _follows_earlier_draws: bool = field(default=False, kw_only=True)
+    _why_no_weights: str | None = field(default=None, kw_only=True)
 
     @property
     def dead_ends(self) -> int:
@@ -120,11 +120,8 @@ class Samples(_Sequences):
 
     def _drawn_log_probs(self) -> Floats:
         """The log-probabilities of the whole sample: the sequences, then the dead ends."""
-        if self._follows_earlier_draws:
-            raise ValueError(
-                "a later draw leaves out the earlier ones, so its own weights would be wrong; "
-                "use sampler.samples, which holds them all"
-            )
+        if self._why_no_weights:
+            raise ValueError(self._why_no_weights)
         return self._log_probs
 
     def __repr__(self) -> str:

@@ -37,7 +37,9 @@ class Sampling:
         self._seeds = _seeds.per_input(seed, options.batch)
         self.core = _core.Sampling(options.setup, self._seeds, top_k, top_p, min_p)
 
-    def wrap(self, results: list["_core._Result"], later: bool = False) -> Samples | list[Samples]:
+    def wrap(
+        self, results: list["_core._Result"], why_no_weights: str | None = None
+    ) -> Samples | list[Samples]:
         return self._options.one_or_all(
             [
                 Samples(
@@ -45,7 +47,7 @@ class Sampling:
                     threshold,
                     seed,
                     None if tree is None else SearchTree(*tree),
-                    _follows_earlier_draws=later,
+                    _why_no_weights=why_no_weights,
                 )
                 for (leaves, threshold, tree), seed in zip(results, self._seeds, strict=True)
             ]

@@ -7,14 +7,16 @@ which -inf is impossible. `child_state_fn` maps a list of (state, child index) p
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
-from . import _checks, _sampler, _stochastic
-from ._arrays import as_doubles
+from . import _checks, _core, _stochastic
+from ._arrays import Ints, as_doubles
 from ._beams import Beams, Step
+from ._options import Options
 from ._results import Samples
+from ._rounds import Rounds
 from ._seeds import Seed
 
 __all__ = ["BeamNode", "Sampler", "stochastic_beam_search"]
@@ -61,32 +63,32 @@ class Sampler:
         seed: Seed = None,
     ) -> None:
         self._walk = _Walk(child_log_probability_fn, child_state_fn, root_state)
-        self._sampler = _sampler.Sampler(self._walk.step, seed=seed, **_OPTIONS)
+        options = Options(batch=None, **_OPTIONS)
+        sampling = _stochastic.Sampling(options, seed, None, None, None)
+        self._rounds = Rounds(self._walk.step, options, sampling, on_all_given=self._walk.forget)
 
     def draw(self, n: int) -> list[BeamNode]:
         """Return the next n leaves, or those that are left."""
-        return self._walk.leaves(self._sampler.draw(n))
+        return self._rounds.draw(n, self._walk.leaves)
 
     def __iter__(self) -> Iterator[BeamNode]:
-        """Yield leaves until none is left, a round for each; `draw` batches the callbacks."""
-        while not self.exhausted:
-            yield from self.draw(1)
+        """Yield leaves until none is left, drawing them in rounds."""
+        return self._rounds.iterate(self._walk.leaf)
 
     @property
     def samples(self) -> Samples:
-        """Everything drawn so far, as sequences of child indices with valid weights."""
-        samples: Samples = self._sampler.samples
-        return samples
+        """Everything drawn so far, as sequences of child indices with their weights."""
+        return cast(Samples, self._rounds.samples)
 
     @property
     def exhausted(self) -> bool:
         """Whether every leaf has been drawn."""
-        return self._sampler.exhausted
+        return self._rounds.exhausted
 
     @property
     def remaining_mass(self) -> float:
         """The probability of the leaves that have not been drawn."""
-        return float(self._sampler.remaining_mass)
+        return self._rounds.remaining_masses[0]
 
 
 class _Walk:
@@ -105,7 +107,6 @@ class _Walk:
 
     def step(self, beams: Beams) -> Step:
         if beams.depth == 0:
-            self._outputs = {}
             self._states, self._branches, done = [self._root], [self._outputs], [False]
         else:
             done = self._descend(beams.parents.tolist(), beams.last.tolist())
@@ -118,20 +119,32 @@ class _Walk:
         return Step(logits, done=np.array(done))
 
     def leaves(self, samples: Samples) -> list[BeamNode]:
-        outputs = []
-        for sequence in samples.sequences:
-            branch = self._outputs
-            for index in sequence.tolist():
-                branch = branch[index]
-            outputs.append(branch[None])
+        outputs = map(self._output, samples.sequences)
         return list(map(BeamNode, outputs, samples.log_probs.tolist(), samples.gumbels.tolist()))
+
+    def leaf(self, columns: "_core._Leaves") -> BeamNode:
+        sequence, _, _, log_probs, _, gumbels = columns
+        return BeamNode(self._output(sequence), log_probs.item(), gumbels.item())
+
+    def forget(self) -> None:
+        self._outputs = {}
+
+    def _output(self, sequence: Ints) -> Any:
+        branch = self._outputs
+        for index in sequence.tolist():
+            branch = branch[index]
+        return branch[None]
 
     def _descend(self, parents: list[int], indices: list[int]) -> list[bool]:
         pairs = [(self._states[row], index) for row, index in zip(parents, indices, strict=True)]
         children = _call("child_state_fn", self._children, pairs)
-        branches = [{None: child} if is_leaf else {} for child, is_leaf in children]
-        for row, index, branch in zip(parents, indices, branches, strict=True):
-            self._branches[row][index] = branch
+        branches = [
+            self._branches[row].setdefault(index, {})
+            for row, index in zip(parents, indices, strict=True)
+        ]
+        for branch, (child, is_leaf) in zip(branches, children, strict=True):
+            if is_leaf:
+                branch[None] = child
         self._states = [child for child, _ in children]
         self._branches = branches
         return [bool(is_leaf) for _, is_leaf in children]

@@ -136,7 +136,7 @@ def test_drawing_from_inside_a_draw_raises():
 
 def test_a_row_that_runs_out_on_replay_loses_only_what_was_left():
     logits = np.array([2, 1, 1, -3], np.float32)
-    sampler = sbs.Sampler(lambda _: logits[None], max_length=1, top_k=2, seed=1)
+    sampler = sbs.Sampler(lambda _: logits[None], max_length=1, top_k=2, seed=2)
     first = sampler.draw(2)
     [left] = {1, 2} - set(first.tokens.ravel())
     logits[left] = np.nextafter(logits[left], np.float32(0))
@@ -189,3 +189,61 @@ def test_many_small_rounds_over_one_wide_row(length, constrained):
     whole = sbs.stochastic_beam_search(fixed_step(logits), 440, **options)
     assert_identical(sampler.samples, whole)
     assert sampler.remaining_mass == pytest.approx(1 - np.exp(whole.log_probs).sum())
+
+
+def test_weights_refuse_once_iteration_has_passed_over_a_dead_end():
+    def half_dead(beams):
+        return np.where(beams.last[:, None] == 1, -np.inf, np.zeros(2))
+
+    refusals = 0
+    for seed in range(20):
+        sampler = sbs.Sampler(half_dead, max_length=2, bos=0, seed=seed)
+        next(iter(sampler))
+        samples = sampler.samples
+        if samples.dead_ends and not sampler.exhausted:
+            refusals += 1
+            with pytest.raises(ValueError, match="fixed number with draw"):
+                _ = samples.weights
+            with pytest.raises(ValueError, match="fixed number with draw"):
+                sbs.estimate(samples, [1])
+        else:
+            assert len(samples.weights) == 1
+        list(sampler)
+        assert sampler.samples.weights.tolist() == pytest.approx([0.25, 0.25])
+    assert 0 < refusals < 20
+
+
+@pytest.mark.parametrize(("max_rows", "most"), [(None, 256), (1, 1), (20, 20)])
+def test_iteration_bounds_its_rounds(max_rows, most):
+    rows = []
+
+    def counting(beams):
+        rows.append(len(beams))
+        return np.zeros((len(beams), 500))
+
+    sampler = sbs.Sampler(counting, max_length=3, seed=1, max_rows=max_rows)
+    drawn = list(itertools.islice(sampler, 4000))
+    assert max(rows) == most
+    assert_identical(
+        drawn, sbs.stochastic_beam_search(counting, 4000, max_length=3, seed=1).sequences
+    )
+
+
+def test_max_rows_bounds_a_draw_for_all_inputs_together():
+    rows = []
+
+    def counting(beams):
+        rows.append(len(beams))
+        return step(beams)
+
+    options = OPTIONS | {"batch": 3, "max_length": 3}
+    drawn = sbs.Sampler(counting, max_rows=10, **options).draw(10**9)
+    assert max(rows) == 9
+    assert_identical(drawn, sbs.stochastic_beam_search(step, 10**9, **options))
+    with pytest.raises(ValueError, match="max_rows must be at least 3"):
+        sbs.Sampler(step, max_rows=2, **options)
+
+
+def test_a_step_that_raises_stop_iteration_does_not_end_the_loop():
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(sbs.Sampler(lambda _: next(iter(())), **OPTIONS))

@@ -24,6 +24,7 @@ struct Sampling {
   StochasticBeam::Options options;
   std::vector<DrawnTree> drawn = {};  // empty until a sampler needs them
   std::size_t rounds = 0;
+  std::size_t found = 0;  // every tree has this many leaves, or is exhausted
 
   std::vector<DrawnTree>& trees() {
     if (drawn.size() != seeds.size()) drawn = std::vector<DrawnTree>(seeds.begin(), seeds.end());

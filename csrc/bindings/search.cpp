@@ -48,6 +48,7 @@ void bind_sampling(py::module_& module) {
         require(setup && seeds.size() == setup->size(), "one seed for each input");
         return Sampling{std::move(setup), std::move(seeds), {{top_k, top_p, min_p}}};
       }))
+      .def_readonly("found", &Sampling::found)
       .def("search",
            [](const Sampling& self, std::size_t k) {
              require(k > 0, "k must be at least 1");

@@ -30,6 +30,7 @@ class Search {
         }) {
     round_ = ++sampling->rounds;
     sampling_ = std::move(sampling);
+    total_ = total;
   }
 
   // (last, inputs, parents, parents again) for each row, or None when the search is done.
@@ -131,6 +132,7 @@ class Search {
       const auto& beam = static_cast<const StochasticBeam&>(*beams_[i]);
       sampling_->drawn[i].absorb(beam.history(), beam.traces(), beam.leaves());
     }
+    sampling_->found = total_;
   }
 
   // Ends the threads now, since a traceback can keep a failed search alive for long.
@@ -176,7 +178,7 @@ class Search {
 
   std::shared_ptr<Setup> setup_;
   std::shared_ptr<Sampling> sampling_;
-  std::size_t round_ = 0;
+  std::size_t round_ = 0, total_ = 0;
   std::vector<std::unique_ptr<Beam>> beams_;
   Lockstep lockstep_;
   Team team_;
