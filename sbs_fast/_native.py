@@ -1,22 +1,17 @@
 """Step callbacks written in C."""
 
 import ctypes
-from collections import namedtuple
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _checks, _core
+from . import _checks, _core, _native_types
 
 if TYPE_CHECKING:
     from ._options import Options
-
-_DTYPES = ("float16", "bfloat16", "float32", "float64")  # in the order of sbs_dtype
-_Call = namedtuple(
-    "_Call", "rows depth input last parents tokens state logits row_stride done error"
-)
 
 
 def get_include() -> str:
@@ -35,7 +30,8 @@ class NativeStep:
             "sbs_fast.NativeStep" around an `sbs_native_step`, which sets all the rest.
         vocab_size: The number of logits in a row.
         context: A C-contiguous NumPy array whose data the function gets, or a `ctypes.c_void_p`.
-        dtype: That of the logits: float16, "bfloat16", float32 or float64.
+        dtype: That of the logits: float16, "bfloat16", float32 or float64. By default it is that
+            of a Numba signature, or else float32.
         needs_tokens: Whether to build the prefixes, `call.tokens`, at every step.
     """
 
@@ -52,15 +48,22 @@ class NativeStep:
         if type(function).__name__ == "PyCapsule":
             if needs_tokens or any(given is not None for given in (vocab_size, context, dtype)):
                 raise TypeError("a capsule holds the whole step; pass no other argument with it")
+            self._declared = _native_types.Declared()
             self._step = _core.NativeStep(function)
-        else:
-            self._step = _core.NativeStep(
-                _function_address(function),
-                _context_address(context),
-                _checks.integer("vocab_size", vocab_size, 1, _checks.HIGHEST_TOKEN + 1),
-                _DTYPES.index(_dtype_name(dtype)),
-                _checks.flag("needs_tokens", needs_tokens),
-            )
+            return
+        addresses = _function_address(function), _context_address(context)
+        self._declared = declared = _native_types.declared_by(function)
+        if not isinstance(context, ctypes.c_void_p):
+            _native_types.check_pointee("context", declared.context, context)
+        name = _native_types.dtype_name(declared.logits if dtype is None else dtype)
+        if declared.logits is not None and declared.logits.name != name:
+            raise TypeError(f"the function writes logits as {declared.logits}, but dtype is {name}")
+        self._step = _core.NativeStep(
+            *addresses,
+            _checks.integer("vocab_size", vocab_size, 1, _checks.HIGHEST_TOKEN + 1),
+            _native_types.DTYPES.index(name),
+            _checks.flag("needs_tokens", needs_tokens),
+        )
 
     @staticmethod
     def numba_signature(context: Any = None, state: Any = None, dtype: Any = None) -> Any:
@@ -69,22 +72,7 @@ class NativeStep:
         `calls[0]` has the fields of `sbs_call`. The arguments are the NumPy dtypes that the
         context, the state and the logits point to; the logits are float32 by default.
         """
-        from numba import from_dtype, types
-
-        def pointer(to: Any) -> Any:
-            return types.voidptr if to is None else types.CPointer(from_dtype(np.dtype(to)))
-
-        # Numba lays out a named tuple as C lays out a struct.
-        counts, indices, flags = [types.int64] * 3, [pointer(np.int64)] * 3, [pointer(np.uint8)] * 2
-        fields = [
-            *counts,
-            *indices,
-            pointer(state),
-            pointer(_dtype_name(dtype)),
-            types.int64,
-            *flags,
-        ]
-        return types.intc(pointer(context), types.CPointer(types.NamedTuple(fields, _Call)))
+        return _native_types.numba_signature(context, state, dtype)
 
     def _decode(self, search: _core.Search, options: "Options") -> None:
         state = options.state
@@ -96,6 +84,9 @@ class NativeStep:
                 )
             row_bytes = state.nbytes // max(options.inputs, 1)
             state = np.frombuffer(state.tobytes(), np.uint8).reshape(options.inputs, row_bytes)
+        _native_types.check_pointee("state", self._declared.state, options.state)
+        if not isinstance(sys.unraisablehook, _FailStep):
+            sys.unraisablehook = _FailStep()  # and stays, as other threads may be searching
         search.run_natively(self._step, state)
 
 
@@ -119,8 +110,16 @@ def _context_address(context: Any) -> int:
     return int(context.ctypes.data)
 
 
-def _dtype_name(dtype: Any) -> str:
-    name = "float32" if dtype is None else dtype if isinstance(dtype, str) else np.dtype(dtype).name
-    if name not in _DTYPES:
-        raise TypeError(f"dtype must be one of {', '.join(_DTYPES)}, not {name}")
-    return name
+class _FailStep:
+    """A `sys.unraisablehook` that fails the native step in which an exception was raised.
+
+    ctypes, Numba and Cython cannot raise through C. They report the exception here, and return
+    as if the step had succeeded. Any other report goes on to the hook that was there before.
+    """
+
+    def __init__(self) -> None:
+        self._earlier_hook = sys.unraisablehook
+
+    def __call__(self, report: "sys.UnraisableHookArgs") -> None:
+        if report.exc_value is None or not _core.fail_running_step(report.exc_value):
+            self._earlier_hook(report)

@@ -5,6 +5,7 @@ import importlib
 import os
 import shutil
 import signal
+import sys
 import threading
 from functools import partial
 from pathlib import Path
@@ -17,7 +18,7 @@ import sbs_fast as sbs
 
 TABLE = random_table(40)
 Function = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.POINTER(ctypes.c_int64))
-LOGITS, ROW_STRIDE = 7, 8  # in 8-byte words of an sbs_call
+DEPTH, INPUT, LOGITS, ROW_STRIDE = 1, 2, 7, 8  # in 8-byte words of an sbs_call
 
 
 @pytest.fixture(scope="module")
@@ -141,3 +142,61 @@ def test_bad_native_steps(compiled):
             sbs.NativeStep(*arguments, **keywords)
     with pytest.raises(TypeError, match="one NumPy array"):
         sbs.greedy_search(sbs.NativeStep(step, 3), max_length=1, state=[np.zeros(1)])
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+@pytest.mark.parametrize("error", [KeyError("from the model"), KeyboardInterrupt()], ids=repr)
+def test_an_exception_in_a_ctypes_step_comes_through(error, threads):
+    @Function
+    def step(context, call):
+        call[LOGITS], call[ROW_STRIDE] = context, 0
+        if call[INPUT] >= 150 and call[DEPTH] == 2:
+            raise error
+        return 0
+
+    native = sbs.NativeStep(step, 40, context=TABLE, dtype=TABLE.dtype)
+    with pytest.raises(type(error)) as caught:
+        sbs.beam_search(native, 50, max_length=9, batch=200, threads=threads)
+    assert caught.value is error
+    assert len(sbs.beam_search(native, 2, max_length=2, batch=200)) == 200
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+def test_an_exception_in_a_numba_step_comes_through(threads):
+    numba = pytest.importorskip("numba")
+
+    @numba.cfunc(sbs.NativeStep.numba_signature(dtype=np.float64))
+    def step(_, calls):
+        call = calls[0]
+        for i in range(call.rows * 40):
+            call.logits[i] = 1 / (3000 - call.input - call.depth)
+        return 0
+
+    with pytest.raises(ZeroDivisionError):
+        sbs.beam_search(sbs.NativeStep(step, 40), 9, max_length=3, batch=3000, threads=threads)
+
+
+def test_other_unraisable_exceptions_reach_the_earlier_hook(compiled, monkeypatch):
+    reports = []
+    monkeypatch.setattr(sys, "unraisablehook", lambda report: reports.append(report.exc_type))
+    for _ in range(2):
+        sbs.greedy_search(sbs.NativeStep(compiled.capsule(TABLE)), max_length=2, state=np.arange(1))
+    ctypes.CFUNCTYPE(None)(lambda: 1 / 0)()
+    assert reports == [ZeroDivisionError]
+
+
+def test_arrays_must_have_the_declared_types():
+    numba = pytest.importorskip("numba")
+    signature = sbs.NativeStep.numba_signature(context=np.float32, state=np.int64)
+    step, table = numba.cfunc(signature)(lambda context, calls: 0), TABLE.astype(np.float32)
+    typed = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_float), ctypes.c_void_p)
+    for function in step, typed(lambda context, call: 0):
+        with pytest.raises(TypeError, match="context as float32, but the array is float64"):
+            sbs.NativeStep(function, 40, context=TABLE)
+        with pytest.raises(TypeError, match="context as float32, but none was given"):
+            sbs.NativeStep(function, 40)
+    with pytest.raises(TypeError, match="logits as float32, but dtype is float16"):
+        sbs.NativeStep(step, 40, context=table, dtype=np.float16)
+    for state in None, np.zeros(1, np.int32):
+        with pytest.raises(TypeError, match="state as int64"):
+            sbs.greedy_search(sbs.NativeStep(step, 40, context=table), max_length=1, state=state)

@@ -38,6 +38,10 @@ void bind_native_step(py::module_& module) {
   bind_class<sbs_native_step>(module, "NativeStep")
       .def(py::init(&from_addresses))
       .def(py::init(&from_capsule));
+  module.def("fail_running_step", [](py::handle error) {
+    py::set_error(py::type::handle_of(error), error);
+    return fail_running_step(std::make_exception_ptr(py::error_already_set()));
+  });
   py::register_local_exception_translator(translate_error);
 }
 

@@ -14,6 +14,20 @@ using Clock = std::chrono::steady_clock;
 static_assert(SBS_FLOAT16 == int(DType::float16) && SBS_BFLOAT16 == int(DType::bfloat16) &&
               SBS_FLOAT32 == int(DType::float32) && SBS_FLOAT64 == int(DType::float64));
 
+// One call of a step, which may run a search of its own.
+class RunningStep {
+ public:
+  static inline thread_local RunningStep* innermost = nullptr;
+
+  RunningStep() : outer_(std::exchange(innermost, this)) {}
+  ~RunningStep() { innermost = outer_; }
+
+  std::exception_ptr error;
+
+ private:
+  RunningStep* outer_;
+};
+
 class Interruption {
  public:
   explicit Interruption(const std::function<bool()>& interrupted) : interrupted_(interrupted) {}
@@ -65,7 +79,10 @@ class Caller {
                   static_cast<std::int64_t>(row_bytes),
                   done_.data(),
                   error};
-    if (const int code = step.function(step.context, &call)) {
+    RunningStep running;
+    const int code = step.function(step.context, &call);
+    if (running.error) std::rethrow_exception(running.error);
+    if (code != 0) {
       const std::string message(error, strnlen(error, sizeof error));
       fail("returned " + std::to_string(code), search, message.empty() ? "" : ": " + message);
     }
@@ -176,6 +193,11 @@ void check_native_step(const sbs_native_step& step) {
   if (step.vocab_size < 1 || static_cast<std::size_t>(step.vocab_size) > kMostColumns) {
     throw std::invalid_argument("the native step's vocab_size must be from 1 to 2**31 - 1");
   }
+}
+
+bool fail_running_step(std::exception_ptr error) {
+  if (RunningStep::innermost) RunningStep::innermost->error = std::move(error);
+  return RunningStep::innermost != nullptr;
 }
 
 bool decode_natively(Beams beams, const sbs_native_step& step, const NativeStates& states,

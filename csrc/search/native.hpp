@@ -16,6 +16,9 @@ struct NativeStepError : std::runtime_error {
 // Throws unless this version of the library can call it.
 void check_native_step(const sbs_native_step&);
 
+// Makes the step that this thread is in fail with `error` when it returns. False if it is in none.
+bool fail_running_step(std::exception_ptr error);
+
 struct NativeStates {
   const std::byte* data = nullptr;  // one row for each input
   std::size_t row_size = 0;
