@@ -22,6 +22,13 @@ def is_tensor(value: Any) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def _is_on_cpu(value: Any) -> bool:
+    jax = sys.modules.get("jax")
+    if jax is not None and isinstance(value, jax.Array):  # a sharded one has no DLPack device
+        return all(device.platform == "cpu" for device in value.devices())
+    return not hasattr(value, "__dlpack_device__") or value.__dlpack_device__()[0] == _DLPACK_CPU
+
+
 def as_numpy(name: str, value: Any) -> NDArray[Any]:
     """View an array that is on the CPU. bfloat16 comes back as `BFLOAT16`."""
     if is_tensor(value):
@@ -36,7 +43,7 @@ def as_numpy(name: str, value: Any) -> NDArray[Any]:
             raise TypeError(f"{name} cannot be read from this tensor: {error}") from None
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{name} must not be a masked array; call .filled(-np.inf)")
-    if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] != _DLPACK_CPU:
+    if not _is_on_cpu(value):
         raise ValueError(f"{name} must be on the CPU; copy the array there first")
     try:
         array = np.asarray(value)
@@ -49,8 +56,8 @@ def as_numpy(name: str, value: Any) -> NDArray[Any]:
     return array
 
 
-def as_floats(name: str, value: Any) -> NDArray[Any]:
-    """View an array of a floating-point type that the core reads."""
+def as_floats(name: str, value: Any, *, takes_integers: bool = True) -> NDArray[Any]:
+    """View an array of a floating-point type that the core reads. Integers are copied."""
     if type(value) is np.ndarray and value.dtype in _FLOATS:
         return value
     array = as_numpy(name, value)
@@ -58,6 +65,8 @@ def as_floats(name: str, value: Any) -> NDArray[Any]:
         return array
     if array.dtype.kind == "f" and array.dtype.newbyteorder("=") in _FLOATS:
         return array.astype(array.dtype.newbyteorder("="))
+    if array.dtype.kind in "iu" and takes_integers:
+        return array.astype(np.float64)
     found = type(value).__name__ if array.dtype == object else array.dtype
     raise TypeError(f"{name} must be float16, bfloat16, float32 or float64, not {found}")
 

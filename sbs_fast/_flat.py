@@ -82,7 +82,7 @@ def gumbel_top_k(
         `(indices, gumbels)` of shape (..., k), in the order drawn. The Gumbels perturb the
         log-softmax. Once a row runs out they are padded with -1 and -inf.
     """
-    rows, shape = _as_rows("logits", logits)
+    rows, shape = _as_rows("logits", as_floats("logits", logits))
     indices, gumbels = _core.gumbel_top_k(
         rows,
         k := _checks.draw_count(k),
@@ -100,7 +100,8 @@ def top_k(values: Any, k: int, *, threads: int | None = None) -> tuple[Ints, NDA
         `(indices, values)` of shape (..., k), best first, with ties in index order. The values
         keep their dtype, except that bfloat16 becomes float32.
     """
-    rows, shape = _as_rows("values", values)
+    # Large integers would tie as floats.
+    rows, shape = _as_rows("values", as_floats("values", values, takes_integers=False))
     k = _checks.draw_count(k)
     if k > rows.shape[1]:
         raise ValueError(f"k must be at most the length of the last axis, {rows.shape[1]}, not {k}")
@@ -125,9 +126,8 @@ def _per_row(name: str, values: Any, matrix: NDArray[Any]) -> Floats:
     return array
 
 
-def _as_rows(name: str, values: Any) -> tuple[NDArray[Any], tuple[int, ...]]:
+def _as_rows(name: str, array: NDArray[Any]) -> tuple[NDArray[Any], tuple[int, ...]]:
     """Return a matrix of the last axis, and the shape of the other axes."""
-    array = as_floats(name, values)
     if array.ndim == 0:
         raise ValueError(f"{name} must have at least one dimension")
     return array.reshape(math.prod(array.shape[:-1]), array.shape[-1]), array.shape[:-1]

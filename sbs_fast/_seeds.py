@@ -1,15 +1,21 @@
 """Turns the seeds that users give into the core's 64-bit ones."""
 
 import os
+import sys
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _checks, _core
 
-Seed: TypeAlias = int | np.integer[Any] | np.random.Generator | None
+
+class _TorchGenerator(Protocol):
+    def initial_seed(self) -> int: ...
+
+
+Seed: TypeAlias = int | np.integer[Any] | np.random.Generator | _TorchGenerator | None
 Seeds: TypeAlias = Seed | Sequence[int] | NDArray[np.integer[Any]]
 
 _HIGHEST = 2**64 - 1
@@ -21,9 +27,13 @@ def one(seed: Any) -> int:
         return int.from_bytes(os.urandom(8)) >> 1
     if isinstance(seed, np.random.Generator):
         return int(seed.integers(2**63))
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(seed, torch.Generator):
+        return int(torch.randint(2**63 - 1, (), generator=seed, device=seed.device))
     if not hasattr(seed, "__index__"):
         raise TypeError(
-            f"seed must be None, an int or a numpy.random.Generator, not {type(seed).__name__}"
+            "seed must be None, an int, a numpy.random.Generator or a torch.Generator, "
+            f"not {type(seed).__name__}"
         )
     if isinstance(seed, int) and seed > _HIGHEST:  # such as a SeedSequence's entropy
         return int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]) >> 1

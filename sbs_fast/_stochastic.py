@@ -30,7 +30,7 @@ class Sampling:
         top_p: float | None,
         min_p: float | None,
     ) -> None:
-        top_k = 0 if top_k is None else _checks.integer("top_k", top_k, 1, 2**63)
+        top_k = 0 if top_k is None else _checks.integer("top_k", top_k, 0, 2**63)
         top_p = 1.0 if top_p is None else _checks.real("top_p", top_p, math.ulp(0), 1, "in (0, 1]")
         min_p = 0.0 if min_p is None else _checks.real("min_p", min_p, 0, 1, "in [0, 1]")
         self._options = options

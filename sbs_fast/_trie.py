@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from . import _checks, _core
 from ._arrays import Ints, as_numpy
 
+_PADDING = -1
+
 
 class Trie:
     """A compact index of allowed sequences, to pass as `constraint=`.
@@ -18,7 +20,8 @@ class Trie:
 
     Args:
         sequences: A 2-D integer array, or an iterable of token sequences of any lengths. Repeats
-            count once. When the search has `eos`, each sequence includes its end token.
+            count once. When the search has `eos`, each sequence includes its end token. Trailing
+            -1s are padding, as in a result's `tokens`.
     """
 
     def __init__(self, sequences: Any) -> None:
@@ -26,10 +29,11 @@ class Trie:
         tokens, lengths = _flatten_matrix(sequences) if is_matrix else _flatten_ragged(sequences)
         if len(lengths) == 0:
             raise ValueError("sequences must hold at least one sequence")
-        if lengths.min() == 0:
-            raise ValueError(f"sequences must not be empty, but number {lengths.argmin()} is")
+        _check_not_empty(lengths)
         if tokens.dtype.kind not in "iu":
             raise TypeError(f"sequences must hold integer tokens, not {tokens.dtype}")
+        if tokens.min() == _PADDING:
+            tokens, lengths = _without_padding(tokens.ravel(), lengths)
         for extreme in (tokens.min(), tokens.max()):
             _checks.integer("each token of sequences", extreme, 0, _checks.HIGHEST_TOKEN)
         starts = np.zeros(len(lengths) + 1, np.int64)
@@ -42,6 +46,8 @@ class Trie:
 
     def __contains__(self, sequence: Iterable[int]) -> bool:
         tokens = _checks.integers("sequence", sequence, -(2**63), 2**64)
+        while tokens and tokens[-1] == _PADDING:
+            tokens.pop()
         in_range = all(0 <= token <= _checks.HIGHEST_TOKEN for token in tokens)
         return in_range and self._index.contains(tokens)
 
@@ -63,6 +69,23 @@ class Trie:
     def nbytes(self) -> int:
         """The size of the index."""
         return self._index.nbytes
+
+
+def _check_not_empty(lengths: Ints) -> None:
+    if lengths.min() == 0:
+        raise ValueError(f"sequences must not be empty, but number {lengths.argmin()} is")
+
+
+def _without_padding(tokens: NDArray[Any], lengths: Ints) -> tuple[NDArray[Any], Ints]:
+    is_token, starts = tokens != _PADDING, lengths.cumsum() - lengths
+    follows_padding = np.append(False, is_token[1:] & ~is_token[:-1])
+    follows_padding[starts] = False
+    if follows_padding.any():
+        number = np.searchsorted(starts, follows_padding.argmax()) - 1
+        raise ValueError(f"-1 may only pad the end of a sequence, but number {number} goes on")
+    lengths = np.add.reduceat(is_token, starts, dtype=np.int64)
+    _check_not_empty(lengths)
+    return tokens[is_token], lengths
 
 
 def _flatten_matrix(sequences: Any) -> tuple[NDArray[Any], Ints]:

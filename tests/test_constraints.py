@@ -34,6 +34,15 @@ def test_ragged_sequences_and_membership():
     assert repr(trie).startswith("Trie(3 sequences, depth 4")
 
 
+def test_a_result_goes_into_a_trie_with_its_padding():
+    result = sbs.stochastic_beam_search(fixed_step(np.zeros(3)), 20, max_length=5, eos=0, seed=1)
+    assert (result.tokens == -1).any()
+    for sequences in result.tokens, result.tokens.tolist():
+        trie = sbs.Trie(sequences)
+        assert all(row in trie for row in [*result.tokens, *result.sequences])
+        assert sorted(tuples(everything(trie, 3))) == sorted(tuples(result))
+
+
 def test_the_index_is_compact():
     sequences = np.random.default_rng(0).integers(50_000, size=(300_000, 4))
     assert sbs.Trie(sequences).nbytes < 20 * len(sequences)
@@ -51,7 +60,9 @@ def test_stochastic_search_reads_only_the_allowed_logits():
         ([], ValueError, "at least one"),
         ([[1], []], ValueError, "number 1 is"),
         ([[1, 2], [3], [1, 2, 3]], ValueError, "sequence 0 is a prefix of sequence 2"),
-        (np.array([[1, -1]]), ValueError, "at least 0"),
+        (np.array([[1, -2]]), ValueError, "at least 0"),
+        (np.array([[1, -1, -1], [2, -1, 3]]), ValueError, "only pad the end.*number 1"),
+        (np.array([[1, -1], [-1, -1]]), ValueError, "number 1 is"),
         ([[2**31]], ValueError, "at most"),
         ([[0.5]], TypeError, "integer tokens"),
         (["abc"], TypeError, "integer tokens"),

@@ -44,7 +44,7 @@ STEP = fixed_step(np.zeros(4))
         ("seed", -1, ValueError),
         ("seed", 0.5, TypeError),
         ("seed", np.random.RandomState(0), TypeError),
-        ("top_k", 0, ValueError),
+        ("top_k", -1, ValueError),
         ("top_p", 0, ValueError),
         ("top_p", 1.1, ValueError),
         ("min_p", -0.1, ValueError),
@@ -72,7 +72,7 @@ def test_one_for_each_input(name):
     ("output", "error", "message"),
     [
         (None, TypeError, "logits must be float.*not NoneType"),
-        (np.zeros((1, 4), int), TypeError, "logits must be float.*not int64"),
+        (np.zeros((1, 4), bool), TypeError, "logits must be float.*not bool"),
         (np.zeros((1, 4), complex), TypeError, "not complex"),
         (np.zeros((1, 4), ml_dtypes.float8_e5m2), TypeError, "not float8_e5m2"),
         (np.zeros((1, 4), ml_dtypes.float8_e4m3fn), TypeError, "dtype float8_e4m3fn"),
