@@ -21,7 +21,7 @@ def map_batches(
     *,
     batch_size: int,
     seed: Seed = None,
-    workers: int = 1,
+    workers: int | None = None,
     executor: Executor | None = None,
     progress: bool = False,
 ) -> Generator[Output, None, None]:
@@ -34,8 +34,8 @@ def map_batches(
         inputs: Any iterable, read as it is needed.
         batch_size: The most inputs in a chunk.
         seed: An input's seed depends on this and its position alone.
-        workers: How many threads run `decode`. With `executor`, how many chunks it can run at
-            once, if that is more than this machine's CPUs.
+        workers: How many threads run `decode`; by default one. With `executor`, how many chunks
+            it can run at once; by default a standard pool's size, or else this machine's CPUs.
         executor: Runs the chunks instead. It is left open.
         progress: Whether to show a tqdm bar.
     """
@@ -49,6 +49,8 @@ def map_batches(
             "for Dask, pass client.get_executor()"
         )
     batch_size = _checks.integer("batch_size", batch_size, 1, _checks.MOST_INPUTS)
+    if workers is None:
+        workers = 1 if executor is None else getattr(executor, "_max_workers", os.cpu_count() or 1)
     workers = _checks.integer("workers", workers, 1, 10**6)
     chunks = _chunks(iter(inputs), batch_size, _seeds.one(seed))
     total = len(inputs) if isinstance(inputs, Sized) else None
@@ -90,9 +92,7 @@ def _stream(
             from tqdm.auto import tqdm
 
             bar = stack.enter_context(tqdm(total=total, unit="input"))
-        if executor is not None:
-            workers = max(workers, os.cpu_count() or 1)
-        elif workers > 1:
+        if executor is None and workers > 1:
             executor = stack.enter_context(ThreadPoolExecutor(workers))
         decoded = (
             _decode_here(decode, chunks)

@@ -1,6 +1,7 @@
 """Checks of scalar arguments, and the library's limits."""
 
 import operator
+import os
 from typing import Any
 
 import numpy as np
@@ -83,4 +84,8 @@ def temperature(value: Any) -> float:
 
 def thread_limit(value: Any) -> int:
     """Return the limit as the core takes it: 0 for the CPUs that the process may use."""
-    return 0 if value is None else integer("threads", value, 1, 2**31)
+    if value is not None:
+        return integer("threads", value, 1, 2**31)
+    # joblib and Dask set this in their workers. A list gives the outermost level first.
+    setting = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(int(setting), 2**31) if setting.isdecimal() else 0

@@ -4,7 +4,7 @@ import itertools
 import multiprocessing
 import os
 import signal
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from functools import cache, partial
 from pathlib import Path
@@ -63,6 +63,16 @@ def test_an_endless_stream_is_read_only_a_little_ahead(workers):
     assert list(itertools.islice(stream, 1000)) == list(range(1000))
     stream.close()
     assert next(inputs) <= 1000 + 20 * workers
+
+
+@pytest.mark.parametrize(("pool", "workers"), [(1, None), (8, 1)])
+def test_reading_ahead_follows_the_workers_and_not_the_cpus(pool, workers, monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 128)
+    inputs = itertools.count()
+    with ThreadPoolExecutor(pool) as executor:
+        options = {"batch_size": 10, "workers": workers, "executor": executor}
+        next(sbs.map_batches(lambda chunk, _: chunk, inputs, **options))
+    assert next(inputs) == 20
 
 
 @pytest.mark.parametrize("workers", [1, 3])

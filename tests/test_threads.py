@@ -102,7 +102,7 @@ def test_threads_start_for_large_jobs_only_and_end_with_the_search():
 
 
 @on_linux
-def test_the_default_follows_cpu_affinity_and_idle_workers_sleep():
+def test_the_default_follows_the_environment_and_idle_workers_sleep():
     code = """
         import os, pathlib, time, numpy as np, sbs_fast as sbs
         def states():
@@ -117,6 +117,10 @@ def test_the_default_follows_cpu_affinity_and_idle_workers_sleep():
             return "".join(states())
         before, cpus = tasks(), sorted(os.sched_getaffinity(0))[:2]
         os.sched_setaffinity(0, cpus)
+        for setting, expected in ("1", ""), ("3,1", "SS"):
+            os.environ["OMP_NUM_THREADS"] = setting
+            assert (workers(), workers(threads=2)) == (expected, "S")
+        os.environ["OMP_NUM_THREADS"] = ""
         assert workers() == "S" * (len(cpus) - 1)
         os.sched_setaffinity(0, cpus[:1])
         print(repr(workers()), repr(workers(threads=3)))
