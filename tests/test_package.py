@@ -29,6 +29,7 @@ def test_a_checkout_that_is_not_built_says_what_to_do(tmp_path):
     code = """
         import os, pkgutil, sys
         sys.path = ["", os.path.dirname(os.__file__)]
+        sys.meta_path = [finder for finder in sys.meta_path if "ScikitBuild" not in repr(finder)]
         import sbs_fast
     """
     assert "run `pip install .`" in run_python(code, cwd=tmp_path).stderr
