@@ -147,14 +147,31 @@ def test_a_wide_truncated_row(options):
     assert chi_square(counts, probs * TRIALS) > SIGNIFICANCE
 
 
+def by_search(logits, k, trials, seed):
+    """Each trial's k indices and their Gumbels."""
+    results = sbs.stochastic_beam_search(
+        fixed_step(logits), k, max_length=1, batch=trials, seed=seed
+    )
+    return np.array([r.tokens[:, 0] for r in results]), np.array([r.gumbels for r in results])
+
+
+def by_gumbel_top_k(logits, k, trials, seed):
+    return sbs.gumbel_top_k(np.broadcast_to(logits, (trials, len(logits))), k, seed=seed)
+
+
+# They share no code beyond the scan.
+each_row_sampler = pytest.mark.parametrize("draw", [by_search, by_gumbel_top_k])
+
+
+@each_row_sampler
 @pytest.mark.parametrize("size", [100, 4500])
-def test_first_and_second_draws_from_a_dense_row(size):
+def test_first_and_second_draws_from_a_dense_row(size, draw):
     logits = np.random.default_rng(0).normal(size=size).astype(np.float32)
     logits[[7, size - 2]] = np.log(size) + np.array([0.5, 0])
     first = np.exp(reference.log_softmax(logits[None].astype(float))[0])
     odds = first / (1 - first)
     second = first * (odds.sum() - odds)
-    indices, _ = sbs.gumbel_top_k(np.broadcast_to(logits, (400_000, size)), 2, seed=3)
+    indices, _ = draw(logits, 2, 400_000, seed=3)
     for draws, probs in zip(indices.T, [first, second], strict=True):
         assert chi_square(np.bincount(draws, minlength=size), probs * len(draws)) > SIGNIFICANCE
 
@@ -192,24 +209,26 @@ def test_weights_are_unbiased(name):
     assert_mean([result.weights @ list(map(f, tuples(result))) for result in results], truth)
 
 
-def test_lost_tail():
+@each_row_sampler
+def test_lost_tail(draw):
     logits = np.full(262_145, -20.5, np.float32)
     logits[0] = 0
     rate = 1 - 1 / (1 + 262_144 * np.exp(-20.5))
-    indices, _ = sbs.gumbel_top_k(np.broadcast_to(logits, (60_000, len(logits))), 1, seed=7)
+    indices, _ = draw(logits, 1, 60_000, seed=7)
     assert stats.binomtest(int((indices > 0).sum()), 60_000, rate).pvalue > SIGNIFICANCE
     result = sbs.stochastic_beam_search(fixed_step(logits), 1, max_length=1, seed=0)
     assert result.log_probs[0] == pytest.approx(np.log1p(-rate), abs=2e-7)
 
 
+@each_row_sampler
 @pytest.mark.parametrize("size", [8, 5000])
 @pytest.mark.parametrize("gap", [30, 500, 20_000])
-def test_children_far_below_their_sibling_keep_their_law(gap, size):
+def test_children_far_below_their_sibling_keep_their_law(gap, size, draw):
     probs = {1: 0.5, 2: 0.1, size - 2: 0.25, size - 1: 0.15}
     logits = np.full(size, -np.inf)
     logits[list(probs)] = np.log(list(probs.values())) - gap
     logits[0] = 0
-    indices, gumbels = sbs.gumbel_top_k(np.broadcast_to(logits, (10_000, size)), 4, seed=8)
+    indices, gumbels = draw(logits, 4, 10_000, seed=8)
     assert (indices[:, 0] == 0).all()
     assert ordered_law_pvalue(indices[:, 1:].tolist(), probs, 3) > SIGNIFICANCE
     assert stats.kstest(gumbels[:, 1] + gap, "gumbel_r").pvalue > SIGNIFICANCE

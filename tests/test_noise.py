@@ -74,8 +74,16 @@ def test_trailing_masks_change_no_draw(padding):
     assert tuples(sample(Tree(padded, 12, eos=[0]), 20, seed=4)) == tuples(sample(TREE, 20, seed=4))
 
 
-def test_the_last_bits_of_the_logits_seldom_change_a_draw():
+def by_search(logits):
+    results = sbs.stochastic_beam_search(
+        lambda _: logits, 5, max_length=1, batch=len(logits), seed=5
+    )
+    return np.array([result.tokens[:, 0] for result in results])
+
+
+@pytest.mark.parametrize("draw", [by_search, lambda logits: sbs.gumbel_top_k(logits, 5, seed=5)[0]])
+def test_the_last_bits_of_the_logits_seldom_change_a_draw(draw):
     logits = np.random.default_rng(0).normal(size=(2000, 5000)).astype(np.float32)
     nudged = logits + np.random.default_rng(1).normal(scale=1e-6, size=logits.shape)
-    changed = sbs.gumbel_top_k(logits, 5, seed=5)[0] != sbs.gumbel_top_k(nudged, 5, seed=5)[0]
+    changed = draw(logits) != draw(nudged)
     assert changed.any(axis=1).sum() <= 2
