@@ -66,7 +66,7 @@ def variants() -> Iterator[Row]:
         "torch tensor": deep_step(one_thread_torch().from_numpy(logits)),
         "list of rows": deep_step(list(logits)),
         "99% masked": deep_step(masked),
-        "temperature 0.01": deep_step(logits * 100),
+        "temperature 0.01": deep_step(logits, temperature=0.01),
     }.items():
         yield compare(label, work, {}, plain_steps=plain)
 
