@@ -28,14 +28,15 @@ Logits sliding(const std::vector<float>& logits, std::size_t size) {
   return {{logits.data(), size, DType::float32}, sizeof(float)};
 }
 
-BeamList make_beams(bool stochastic, std::size_t inputs, const Input& input, double top_p = 1) {
+BeamList make_beams(bool stochastic, std::size_t inputs, const Input& input, double top_p = 1,
+                    const Rules& chosen = rules) {
   BeamList beams;
   for (std::size_t seed = 0; seed < inputs; ++seed) {
     if (stochastic) {
       const StochasticBeam::Options options{{.top_p = top_p}};
-      beams.push_back(std::make_unique<StochasticBeam>(rules, input, options, seed));
+      beams.push_back(std::make_unique<StochasticBeam>(chosen, input, options, seed));
     } else {
-      beams.push_back(std::make_unique<LikeliestBeam>(rules, input, LikeliestBeam::Options{}));
+      beams.push_back(std::make_unique<LikeliestBeam>(chosen, input, LikeliestBeam::Options{}));
     }
   }
   return beams;
@@ -101,6 +102,63 @@ TEST(threads_share_inputs_rows_and_tiles) {
         return fingerprint(beams);
       };
       CHECK(result(4) == result(1));
+    }
+  }
+}
+
+// Every sequence of three from 30 tokens, which are spread over the row.
+std::shared_ptr<const Trie> cube_trie(std::uint32_t spacing) {
+  std::vector<std::uint32_t> tokens;
+  std::vector<std::int64_t> starts{0};
+  for (std::uint32_t i = 0; i < 30 * 30 * 30; ++i) {
+    for (const std::uint32_t digit : {i / 900, i / 30 % 30, i % 30})
+      tokens.push_back(digit * spacing);
+    starts.push_back(std::ssize(tokens));
+  }
+  return std::make_shared<Trie>(Trie::build(tokens, starts));
+}
+
+TEST(threads_share_a_trie) {
+  const std::vector<float> logits = normal_logits(40'000);
+  const Rules constrained{.softmax = rules.softmax, .constraint = cube_trie(1000)};
+  for (const auto& [inputs, k] : {std::pair<std::size_t, std::size_t>{30, 200}, {1, 9000}}) {
+    for (const bool stochastic : {true, false}) {
+      const auto result = [&, inputs = inputs, k = k](std::size_t threads) {
+        const BeamList beams = make_beams(stochastic, inputs, {k, 3}, 1, constrained);
+        run(beams, sliding(logits, 30'000), threads);
+        return fingerprint(beams);
+      };
+      CHECK(result(4) == result(1));
+    }
+  }
+}
+
+TEST(a_sampler_on_threads_draws_what_one_search_does) {
+  const std::vector<float> logits = normal_logits(20'000);
+  const Logits same_rows{{logits.data(), logits.size(), DType::float32}, 0};
+  const Rules constrained{.softmax = rules.softmax, .constraint = cube_trie(600)};
+  for (const Rules* chosen : {&rules, &constrained}) {
+    for (const std::size_t inputs : {1, 8}) {
+      std::vector<DrawnTree> trees;
+      for (std::size_t seed = 0; seed < inputs; ++seed) trees.emplace_back(seed);
+      for (int round = 0; round < 3; ++round) {
+        BeamList beams;
+        for (std::size_t seed = 0; seed < inputs; ++seed) {
+          beams.push_back(std::make_unique<StochasticBeam>(
+              *chosen, Input{200, 3}, StochasticBeam::Options{}, seed, &trees[seed]));
+        }
+        run(beams, same_rows, 4);
+        for (std::size_t i = 0; i < inputs; ++i) {
+          const auto& beam = static_cast<const StochasticBeam&>(*beams[i]);
+          trees[i].absorb(beam.history(), beam.traces(), beam.leaves());
+        }
+      }
+      const BeamList whole = make_beams(true, inputs, {600, 3}, 1, *chosen);
+      run(whole, same_rows, 1);
+      for (std::size_t i = 0; i < inputs; ++i) {
+        CHECK(std::ranges::equal(trees[i].leaves(), whole[i]->leaves(), {}, &Prefix::score,
+                                 &Prefix::score));
+      }
     }
   }
 }
