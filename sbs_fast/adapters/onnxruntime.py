@@ -9,8 +9,12 @@ from numpy.typing import ArrayLike
 from .._arrays import Ints, as_numpy
 from .._beams import Beams, StepFunction
 from ._cached_step import CachedStep
-from ._onnx_graph import Array, Graph, refusal
-from ._onnx_trial import Fit, find_fit
+from ._versions import require
+
+require("onnxruntime")
+
+from ._onnx_graph import Array, Graph, refusal  # noqa: E402
+from ._onnx_trial import Fit, find_fit  # noqa: E402
 
 __all__ = ["model_step"]
 

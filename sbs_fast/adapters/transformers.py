@@ -3,8 +3,12 @@
 from typing import Any
 
 from .._beams import StepFunction
-from ._transformers_generate import GenerateOutput, generate
-from ._transformers_step import ModelStep
+from ._versions import require
+
+require("torch", "transformers")
+
+from ._transformers_generate import GenerateOutput, generate  # noqa: E402
+from ._transformers_step import ModelStep  # noqa: E402
 
 __all__ = ["GenerateOutput", "generate", "model_step"]
 
