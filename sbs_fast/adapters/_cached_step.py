@@ -1,12 +1,23 @@
-"""What every step callback with a cache has to check."""
+"""Keeps a step callback's cache in step with one search, whatever interrupts either."""
 
 import threading
 from abc import ABC, abstractmethod
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
+from .._arrays import Ints
 from .._beams import Beams
+from ._rows import Moves
 
 Logits = TypeVar("Logits")
+
+
+class Extension(NamedTuple):
+    """How the rows at `depth` follow from those before. The fields are those of `Beams`."""
+
+    input_indices: Ints
+    moves: Moves
+    depth: int
+    last: Ints
 
 
 class CachedStep(ABC, Generic[Logits]):
@@ -14,43 +25,51 @@ class CachedStep(ABC, Generic[Logits]):
 
     def __init__(self, inputs: int) -> None:
         self._input_count = inputs
-        self._previous: Beams | None = None
+        self._search: object = None
+        self._extensions: list[Extension] = []
+        self._is_intact = False  # whether the cache holds exactly these extensions
         self._running = threading.Lock()
 
     def __call__(self, beams: Beams) -> Logits:
-        if not self._running.acquire(blocking=False):
+        if self._running.locked():
             raise RuntimeError("this model_step is already running; make one for each thread")
-        try:
-            self._check(beams)
-            self._previous = None  # a step that fails leaves the cache half updated
-            logits = self._extend(beams) if beams.depth else self._start()
-            self._previous = beams
-            return logits
-        finally:
-            self._running.release()
+        with self._running:  # Ctrl-C could fall between an acquire() and its try
+            return self._continue(beams) if beams.depth else self._begin(beams)
 
-    def _check(self, beams: Beams) -> None:
-        previous = self._previous
-        if beams.depth == 0:
-            if len(beams) != self._input_count:
-                raise ValueError(
-                    f"model_step was given {self._input_count} input(s) but the search has "
-                    f"{len(beams)}; pass batch={self._input_count} to the search"
-                )
-        elif (
-            previous is None
-            or previous._search is not beams._search
-            or previous.depth + 1 != beams.depth
-        ):
-            raise RuntimeError(
-                f"model_step cannot serve depth {beams.depth}: its cache follows one search at a "
-                "time, with one successful call for each depth from 0"
+    def _begin(self, beams: Beams) -> Logits:
+        if len(beams) != self._input_count:
+            raise ValueError(
+                f"model_step was given {self._input_count} input(s) but the search has "
+                f"{len(beams)}; pass batch={self._input_count} to the search"
             )
+        self._is_intact, self._extensions, self._search = False, [], beams._search
+        logits = self._start()
+        self._is_intact = True
+        return logits
+
+    def _continue(self, beams: Beams) -> Logits:
+        depth, extensions = beams.depth, self._extensions
+        if beams._search is not self._search or depth - len(extensions) not in (0, 1):
+            raise RuntimeError(
+                f"model_step cannot serve depth {depth}: its cache follows one search at a "
+                "time, with a call for each depth from 0"
+            )
+        latest = Extension(beams.input_indices.copy(), beams.moves, depth, beams.last.copy())
+        can_go_on = self._is_intact and depth > len(extensions)
+        self._is_intact = False
+        extensions[depth - 1 :] = [latest]
+        if not can_go_on:  # rows and recurrent states are overwritten, so a step has no undoing
+            self._start()
+            for extension in extensions[:-1]:
+                self._extend(extension)
+        logits = self._extend(latest)
+        self._is_intact = True
+        return logits
 
     @abstractmethod
     def _start(self) -> Logits:
         """Return the logits after each prompt, and forget the previous search."""
 
     @abstractmethod
-    def _extend(self, beams: Beams) -> Logits:
-        """Bring the cache up to date with `beams`, and run the model on their last tokens."""
+    def _extend(self, extension: Extension) -> Logits:
+        """Bring the cache's rows up to date, and run the model on their last tokens."""

@@ -34,6 +34,7 @@ class InPlaceCache:
         views = [buffer.array[:, : len(last)] for buffer in self._buffers]
         extents = [(view.ctypes.data, view.shape) for view in views]
         if extents != self._bound_extents:
+            self._bound_extents = []  # in case this is interrupted
             tensors = dict(zip(chain(*self._groups), chain(*views), strict=True))
             self._binding = self._graph.bind([tensors[index] for index in sorted(tensors)])
             self._bound_extents = extents

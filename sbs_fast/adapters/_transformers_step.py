@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from transformers import EncoderDecoderCache
 
-from .._beams import Beams
-from ._cached_step import CachedStep
+from ._cached_step import CachedStep, Extension
+from ._rows import parents_of
 from ._torch_linear import fast_linear
 from ._transformers_cache import RowCache, obstacle
 from ._transformers_inputs import Encoded, Prompts, accepts, refusal
@@ -67,20 +67,23 @@ class ModelStep(CachedStep[Tensor]):
     def _start(self) -> Tensor:
         for cache in self._caches:
             cache.restart()
+        self._tokens = torch.empty((len(self._prompts), 0), dtype=torch.long)
         return self._first_logits.clone()
 
     @torch.no_grad()
-    def _extend(self, beams: Beams) -> Tensor:
-        moves = beams.moves
+    def _extend(self, extension: Extension) -> Tensor:
+        owners, moves, depth, last = extension
         for cache in self._caches:
-            cache.follow(beams.input_indices, moves, beams.depth)
-        input_indices = torch.tensor(beams.input_indices)
-        arguments = self._prompts.continued(input_indices, torch.from_numpy(beams.tokens))
+            cache.follow(owners, moves, depth)
+        earlier = self._tokens[parents_of(moves, len(last))]
+        self._tokens = torch.column_stack([earlier, torch.from_numpy(last)])
+        input_indices = torch.from_numpy(owners)
+        arguments = self._prompts.continued(input_indices, self._tokens)
         if self._encoded:
             arguments |= self._encoded.for_rows(input_indices)
-        logits, _ = self._forward(beams.depth, arguments, cache=self._cache, next_sequence_length=1)
-        if not all(cache.is_at(beams.depth) for cache in self._caches):
-            raise refusal(self._model, f"it did not extend its cache at depth {beams.depth}")
+        logits, _ = self._forward(depth, arguments, cache=self._cache, next_sequence_length=1)
+        if not all(cache.is_at(depth) for cache in self._caches):
+            raise refusal(self._model, f"it did not extend its cache at depth {depth}")
         return logits
 
     def _forward(self, depth: int, arguments: dict[str, Any], **extra: Any) -> tuple[Tensor, Any]:

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._arrays import Ints, as_numpy
-from .._beams import Beams, StepFunction
-from ._cached_step import CachedStep
+from .._beams import StepFunction
+from ._cached_step import CachedStep, Extension
 from ._versions import require
 
 require("onnxruntime")
@@ -63,8 +63,8 @@ class _SessionStep(CachedStep[Array]):
     def _start(self) -> Array:
         return self._first_logits.copy()
 
-    def _extend(self, beams: Beams) -> Array:
-        return self._cache.extend(beams.input_indices, beams.moves, beams.depth, beams.last)
+    def _extend(self, extension: Extension) -> Array:
+        return self._cache.extend(*extension)
 
 
 def _examine(session: Any) -> tuple[Graph, Fit]:

@@ -13,6 +13,7 @@ pytest.importorskip("onnxruntime")
 
 import onnx
 import onnxruntime
+from interrupts import assert_survives_interrupts
 
 from sbs_fast.adapters.onnxruntime import model_step
 
@@ -152,6 +153,12 @@ def test_callbacks_on_one_session_reuse_memory_without_disturbing_each_other():
 
     outer = sbs.stochastic_beam_search(interrupted, 4, max_length=36, seed=1)
     assert_scored_right(session, PROMPTS[:1], [outer])
+
+
+@pytest.mark.parametrize("name", ["fused", "concatenating"])
+def test_an_interrupted_or_repeated_step_gives_the_same_logits(name):
+    session = GRAPHS[name]()
+    assert_survives_interrupts(lambda: model_step(session, PROMPTS), batch=3)
 
 
 def test_a_graph_that_padding_would_shift_takes_only_equal_prompts():

@@ -11,6 +11,7 @@ import sbs_fast as sbs
 pytest.importorskip("transformers")
 
 import torch
+from interrupts import assert_survives_interrupts
 from torch_checks import (
     END,
     EQUAL,
@@ -235,9 +236,22 @@ def test_two_searches_cannot_take_turns_on_one_cache(llama):
     second.advance(step(second.beams))
     with pytest.raises(RuntimeError, match="one search at a time"):
         step(first.beams)
-    step(second.beams)
-    with pytest.raises(RuntimeError, match="one successful call for each depth"):
+    for _ in range(2):
+        second.advance(torch.zeros(len(second.beams), 9))
+    with pytest.raises(RuntimeError, match="a call for each depth"):
         step(second.beams)
+
+
+def test_a_step_cannot_be_entered_twice(llama):
+    step = model_step(llama, input_ids=[[5, 6]])
+    llama.register_forward_hook(lambda *_: sbs.greedy_search(step, max_length=1))
+    with pytest.raises(RuntimeError, match="already running"):
+        sbs.greedy_search(step, max_length=2)
+
+
+def test_an_interrupted_or_repeated_step_gives_the_same_logits(model):
+    inputs = batch_for(model, UNEQUAL)
+    assert_survives_interrupts(lambda: model_step(model, **inputs), batch=3, stride=37)
 
 
 @pytest.mark.parametrize(
