@@ -70,7 +70,7 @@ class Graph:
                 raise refusal(f"{past.name} has a fixed batch size or length: {past.shape}")
         dtypes = [_dtype(past, _FLOATS) for past in pasts]
         known = [past.shape[3] if isinstance(past.shape[3], int) else 0 for past in pasts]
-        failure = None
+        failures = []
         for guess in [0] if all(known) else _HEAD_SIZES:
             self.empty_cache = [
                 np.zeros((1, past.shape[1], 0, size or guess), dtype)
@@ -79,10 +79,17 @@ class Graph:
             try:
                 logits, cache = self.read_prompt(np.zeros(1, np.int64))
             except Exception as error:  # ONNX Runtime's errors have no other common base
-                failure = failure or error
+                if "sliding_window_cache" in str(error):
+                    raise refusal(
+                        "its cache holds only a sliding window; export it with the builder's "
+                        "--extra_options windowed_kv_cache=false"
+                    ) from error
+                failures.append(error)
             else:
                 self.empty_cache = [tensor[:, :, :0].copy() for tensor in cache]
                 return len(logits)
+        # All guesses but one fail on the head size, which hides the real cause.
+        failure = min(failures, key=lambda error: "'past_key' dimension 3" in str(error))
         raise refusal(f"it does not run on one token and an empty cache: {failure}") from failure
 
     def read_prompt(self, prompt: Ints) -> tuple[Array, list[Array]]:

@@ -46,6 +46,9 @@ FUSED = """
     y, present_k, present_v = com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1>(
         x, x, x, past_k, past_v, newest32, total32)
 """
+WINDOWED = FUSED.replace(
+    "<num_heads", "<sliding_window_cache = 1, local_window_size = 4, num_heads"
+)
 # Not causal, which changes nothing at the last position of a single layer.
 CONCATENATING = """
     ids_shape = Shape(input_ids)
@@ -180,6 +183,11 @@ def test_a_graph_that_padding_would_shift_takes_only_equal_prompts():
         (lambda: session_of(FUSED, names={"present_v": "other"}), "has no present.0.value"),
         (lambda: session_of(FUSED, names={"logits": "hidden"}), "has no logits"),
         (lambda: session_of(FUSED, head=8), "does not run on one token"),
+        (lambda: session_of(WINDOWED, head="D"), "windowed_kv_cache=false"),
+        (
+            lambda: session_of(FUSED.replace("newest32, total32", "total32, total32"), head="D"),
+            "seqlens_k",
+        ),
         (lambda: concatenating(dtype=np.float64), r"logits is a tensor\(double\)"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
