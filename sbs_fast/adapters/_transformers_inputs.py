@@ -1,12 +1,12 @@
 """Checks a transformers model's inputs, and lays them out for the rows of each step."""
 
-import inspect
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ._torch_sharing import StandIn
+from ._transformers_model import accepts, refusal
 
 # Models that take no position ids and yet are blind to padding on the left.
 _PADS_WITHOUT_POSITIONS = frozenset(
@@ -27,14 +27,6 @@ _NUMBER_THEIR_OWN_POSITIONS = frozenset(
         "xmod",
     }
 )
-
-
-def refusal(model: Any, reason: str) -> ValueError:
-    return ValueError(f"sbs_fast cannot decode {type(model).__name__}: {reason}")
-
-
-def accepts(module: torch.nn.Module, name: str) -> bool:
-    return name in inspect.signature(module.forward).parameters
 
 
 def default_positions(mask: Tensor) -> Tensor:

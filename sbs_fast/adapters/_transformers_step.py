@@ -10,10 +10,8 @@ from ._cached_step import CachedStep, Extension
 from ._rows import parents_of
 from ._torch_linear import fast_linear
 from ._transformers_cache import RowCache, obstacle
-from ._transformers_inputs import Encoded, Prompts, accepts, refusal
-
-# In transformers itself, whatever drives them.
-_DISAGREE_WITH_THEIR_CACHE = frozenset({"moshi", "zamba2"})
+from ._transformers_inputs import Encoded, Prompts
+from ._transformers_model import accepts, check_evaluating, decodable, refusal
 
 
 class ModelStep(CachedStep[Tensor]):
@@ -21,8 +19,8 @@ class ModelStep(CachedStep[Tensor]):
 
     @torch.no_grad()
     def __init__(self, model: Any, inputs: dict[str, Any]) -> None:
-        _check_model(model)
-        self._model = model
+        self._model = model = decodable(model)
+        self._modules = list(model.named_modules())
         inputs = {name: value for name, value in inputs.items() if value is not None}
         self._encoded = None
         if model.config.is_encoder_decoder:
@@ -88,8 +86,7 @@ class ModelStep(CachedStep[Tensor]):
 
     def _forward(self, depth: int, arguments: dict[str, Any], **extra: Any) -> tuple[Tensor, Any]:
         model = self._model
-        if model.training:
-            raise ValueError("the model is in training mode, with dropout on; call model.eval()")
+        check_evaluating(self._modules)
         if self._rotary_limit is not None and self._prompts.width + depth > self._rotary_limit:
             raise refusal(
                 model,
@@ -101,17 +98,6 @@ class ModelStep(CachedStep[Tensor]):
         with fast_linear(model, len(tokens) if depth else tokens.numel()):
             output = model(**prepared, return_dict=True)
         return output.logits[:, -1].cpu(), output.get("cache")
-
-
-def _check_model(model: Any) -> None:
-    if not hasattr(model, "prepare_inputs_for_generation"):
-        raise TypeError(
-            f"model must be a transformers model that can generate, not {type(model).__name__}"
-        )
-    if not accepts(model, "cache"):
-        raise refusal(model, "it takes no transformers Cache")
-    if model.config.model_type in _DISAGREE_WITH_THEIR_CACHE:
-        raise refusal(model, "its logits with a cache differ from those without")
 
 
 def _start_tokens(model: Any, inputs: int) -> Tensor:
