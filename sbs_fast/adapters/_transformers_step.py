@@ -1,11 +1,14 @@
 """The step callback for a transformers model."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import EncoderDecoderCache
 
+from .._beams import Beams
 from ._cached_step import CachedStep, Extension
 from ._rows import parents_of
 from ._torch_linear import fast_linear
@@ -17,10 +20,27 @@ from ._transformers_model import accepts, check_evaluating, decodable, refusal
 class ModelStep(CachedStep[Tensor]):
     """Runs the encoder and the prompts when it is made, and one token for each row after that."""
 
-    @torch.no_grad()
     def __init__(self, model: Any, inputs: dict[str, Any]) -> None:
         self._model = model = decodable(model)
         self._modules = list(model.named_modules())
+        device = model.device.type
+        self._autocast = device, torch.get_autocast_dtype(device), torch.is_autocast_enabled(device)
+        with self._modes():
+            self._read_inputs(model, inputs)
+            self._read_prompts()
+        super().__init__(len(self._prompts))
+
+    def __call__(self, beams: Beams) -> Tensor:
+        with self._modes():
+            return super().__call__(beams)
+
+    @contextmanager
+    def _modes(self) -> Iterator[None]:
+        """The cache is written in the modes that it was made in, whatever the caller's are."""
+        with torch.inference_mode(False), torch.no_grad(), torch.autocast(*self._autocast):
+            yield
+
+    def _read_inputs(self, model: Any, inputs: dict[str, Any]) -> None:
         inputs = {name: value for name, value in inputs.items() if value is not None}
         self._encoded = None
         if model.config.is_encoder_decoder:
@@ -39,13 +59,11 @@ class ModelStep(CachedStep[Tensor]):
                 f"decoder_input_ids must have one row for each of the {len(self._encoded)} "
                 f"inputs, not {len(self._prompts)}"
             )
-        super().__init__(len(self._prompts))
 
         self._options: dict[str, Any] = {"use_cache": True}
         if accepts(model, "logits_to_keep"):
             self._options["logits_to_keep"] = 1
         self._rotary_limit = _rotary_limit(model, int(self._prompts.lengths.min()))
-        self._read_prompts()
 
     def _read_prompts(self) -> None:
         arguments = self._prompts.at_start() | (self._encoded.at_start() if self._encoded else {})
@@ -68,7 +86,6 @@ class ModelStep(CachedStep[Tensor]):
         self._tokens = torch.empty((len(self._prompts), 0), dtype=torch.long)
         return self._first_logits.clone()
 
-    @torch.no_grad()
     def _extend(self, extension: Extension) -> Tensor:
         owners, moves, depth, last = extension
         for cache in self._caches:

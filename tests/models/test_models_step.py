@@ -2,6 +2,7 @@
 
 import copy
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -178,6 +179,30 @@ def test_the_model_and_inputs_are_left_as_they_were_even_by_a_failure(model):
     assert torch.is_grad_enabled()
     again = sbs.stochastic_beam_search(step, 4, **options)
     assert list(map(listed, again)) == list(map(listed, expected))
+
+
+MODES = {
+    "plain": nullcontext,
+    "inference": torch.inference_mode,
+    "autocast": lambda: torch.autocast("cpu"),
+}
+
+
+@pytest.mark.parametrize("made_in", MODES)
+def test_a_step_gives_one_result_in_every_mode(model, made_in):
+    with MODES[made_in]():
+        step = model_step(model, **batch_for(model, UNEQUAL))
+    found = []
+    for name in "inference", "plain", "autocast":
+        with MODES[name]():
+            found.append(sbs.beam_search(step, 3, max_length=5, batch=3))
+    for results in found:
+        assert_scored_right(
+            model, UNEQUAL, results, tolerance=0.2 if made_in == "autocast" else 2e-4
+        )
+        assert [each.scores.tolist() for each in results] == [
+            each.scores.tolist() for each in found[0]
+        ]
 
 
 def test_threads_share_a_model(llama):
