@@ -303,6 +303,7 @@ def test_bad_inputs_are_named(llama, inputs, error, message):
         ({}, TypeError, "needs input_ids or encoder_outputs"),
         ({"input_ids": [5, 6]}, ValueError, r"shape \(inputs, length"),
         ({"input_ids": [[5]], "labels": [[6]]}, TypeError, "no use for labels"),
+        ({"input_ids": [[5], [6]], "attention_mask": [[1], [0]]}, ValueError, "without a token"),
         ({"encoder_outputs": ([[0.0]],)}, TypeError, "must be a ModelOutput"),
         ({"input_ids": [[5]], "decoder_input_ids": [[2], [2]]}, ValueError, "one row for each"),
     ],
