@@ -1,6 +1,5 @@
 """The decoding loop for `model.generate(custom_generate=...)`."""
 
-import inspect
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,12 +7,10 @@ import numpy as np
 import torch
 import transformers as hf
 from torch import Tensor
-from transformers.generation.configuration_utils import GenerationMode
 from transformers.utils.generic import ModelOutput
 
 from .. import _checks
 from .._likeliest import beam_search, greedy_search
-from .._results import Hypotheses, Samples
 from .._seeds import Seeds
 from .._stochastic import stochastic_beam_search
 from ._transformers_inputs import default_positions
@@ -24,24 +21,8 @@ from ._transformers_processors import (
     check_processors,
     take_native_options,
 )
+from ._transformers_refusals import check_config, check_counts, check_withheld_arguments
 from ._transformers_step import ModelStep
-
-_MODES = (
-    GenerationMode.SAMPLE,
-    GenerationMode.BEAM_SAMPLE,
-    GenerationMode.BEAM_SEARCH,
-    GenerationMode.GREEDY_SEARCH,
-)
-# Options of the generation config that we cannot honour, with the values that ask for nothing.
-_HARMLESS_VALUES = {
-    "output_attentions": (False, None),
-    "output_hidden_states": (False, None),
-    "use_cache": (True, None),
-    "cache_implementation": ("dynamic", None),
-    "prefill_chunk_size": (None,),
-    "compile_config": (None,),
-    "low_memory": (False, None),
-}
 
 
 @dataclass
@@ -94,15 +75,15 @@ def generate(
     width = max(config.num_beams, config.num_return_sequences)
     prompts = input_ids[::width]  # they arrive repeated
     is_beam_search = config.num_beams > 1 and not config.do_sample
-    _check_config(config, is_beam_search)
-    _check_withheld_arguments(model)
+    check_config(config)
+    check_withheld_arguments(model)
     check_processors(logits_processor)
     is_ambiguous = len(prompts) > 1 and not config.return_dict_in_generate
     if _checks.flag("allow_fewer", allow_fewer) and is_ambiguous:
         raise ValueError("allow_fewer with several inputs needs return_dict_in_generate=True")
 
     max_length, eos, criteria = _split_criteria(stopping_criteria, prompts.shape[1])
-    pad = _pad_token(config, eos)
+    pad = _pad_token(config, eos, is_beam_search)
     trail = None
     if config.return_dict_in_generate and (config.output_logits or config.output_scores):
         trail = Trail(bool(config.output_logits), bool(config.output_scores))
@@ -132,45 +113,17 @@ def generate(
         seed = int(torch.randint(2**63 - 1, ())) if seed is None else seed
         results = stochastic_beam_search(step, config.num_return_sequences, seed=seed, **options)
     elif is_beam_search:
-        results = beam_search(step, width, length_penalty=config.length_penalty, **options)
+        options |= {
+            "length_penalty": config.length_penalty,
+            "early_stopping": config.early_stopping,
+        }
+        results = beam_search(step, width, **options)
     else:
         results = greedy_search(step, **options)
     if not allow_fewer:
-        _check_counts(results, config.num_return_sequences)
+        check_counts(results, config.num_return_sequences)
     output = _output(results, config.num_return_sequences, prompts, pad, trail, is_beam_search)
     return output if config.return_dict_in_generate else output.sequences
-
-
-def _check_config(config: Any, is_beam_search: bool) -> None:
-    mode = config.get_generation_mode()
-    if mode not in _MODES:
-        raise ValueError(f"sbs_fast cannot honour the options that ask for {mode.value}")
-    harmless = _HARMLESS_VALUES | ({"early_stopping": ("never", False)} if is_beam_search else {})
-    for name, values in harmless.items():
-        if (value := getattr(config, name)) not in values:
-            raise ValueError(f"sbs_fast cannot honour {name}={value!r}; pass {name}={values[0]!r}")
-
-
-def _check_withheld_arguments(model: Any) -> None:
-    """Refuse what `model.generate` accepts and then keeps from a custom loop without a word.
-
-    Its frames are the only place to see these. A streamer would wait for ever, and Whisper, which
-    repeats its inputs and asks for one sequence each, would get duplicates.
-    """
-    is_whisper = model.config.model_type == "whisper"
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        if frame.f_code.co_name != "generate" or frame.f_locals.get("self") is not model:
-            continue
-        arguments = frame.f_locals
-        for name in "streamer", "assistant_model", "synced_gpus":
-            if arguments.get(name) not in (None, False):
-                raise ValueError(f"sbs_fast cannot honour {name}")
-        if is_whisper and (arguments.get("num_return_sequences") or 1) > 1:
-            raise ValueError(
-                "Whisper's generate decodes each of num_return_sequences on its own, so they "
-                "would not be distinct; use sbs_fast.adapters.transformers.model_step"
-            )
 
 
 def _split_criteria(criteria: Any, prompt_length: int) -> tuple[int, list[int], list[Any]]:
@@ -184,7 +137,9 @@ def _split_criteria(criteria: Any, prompt_length: int) -> tuple[int, list[int], 
     return max(min(limits) - prompt_length, 1), eos, others
 
 
-def _pad_token(config: Any, eos: list[int]) -> int:
+def _pad_token(config: Any, eos: list[int], is_beam_search: bool) -> int:
+    if is_beam_search and eos and config.pad_token_id == 0:
+        return eos[0]  # as transformers' beam search does, which takes 0 for none
     if config.pad_token_id is not None:
         return int(config.pad_token_id)
     return eos[0] if eos else -1
@@ -197,7 +152,7 @@ def _model_inputs(
     cache = repeated.pop("cache", None)
     if cache is not None and cache.get_seq_length() > 0:
         raise ValueError("sbs_fast cannot continue from a filled cache; pass the whole prompt")
-    for name in "use_cache", "logits_to_keep":
+    for name in "use_cache", "logits_to_keep", "output_attentions", "output_hidden_states":
         repeated.pop(name, None)
     if not any((repeated.get("mm_encoder_outputs") or {}).values()):
         repeated.pop("mm_encoder_outputs", None)
@@ -214,15 +169,6 @@ def _model_inputs(
 
     name = "decoder_input_ids" if model.config.is_encoder_decoder else "input_ids"
     return {name: prompts} | {name: once(value) for name, value in repeated.items()}
-
-
-def _check_counts(results: list[Samples] | list[Hypotheses], wanted: int) -> None:
-    for index, result in enumerate(results):
-        if len(result) < wanted:
-            raise ValueError(
-                f"the search found only {len(result)} of {wanted} distinct sequences for input "
-                f"{index}; relax top_k, top_p or the constraints, or pass allow_fewer=True"
-            )
 
 
 def _output(

@@ -18,6 +18,7 @@ from torch_checks import (
     UNEQUAL,
     VOCABULARY,
     batch_for,
+    counting_calls,
     fresh_logits,
     padded,
     tiny,
@@ -43,6 +44,8 @@ PROCESSING = {
     "bad_words_ids": {"bad_words_ids": [[token] for token in range(23, 40)]},
     "forced tokens": {"forced_bos_token_id": 9, "forced_eos_token_id": END},
     "prefix_allowed_tokens_fn": {"prefix_allowed_tokens_fn": by_input},
+    "boosts": {"sequence_bias": [[[7], 0.5], [[7, 8], 9.0], [[9], 4.0]]},
+    "exponential_decay_length_penalty": {"exponential_decay_length_penalty": (2, 1.6)},
     "renormalize_logits": {"suppress_tokens": [4, 5, 6], "renormalize_logits": True},
 }
 WARPING = {
@@ -141,6 +144,34 @@ def test_beam_search_equals_theirs(model, name, length_penalty):
             for each in (output, expected)
         )
         torch.testing.assert_close(found, wanted, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("pad_token_id", [PAD, 0])
+def test_each_stopping_rule_equals_theirs_in_no_more_calls(model, pad_token_id):
+    options = {"num_beams": 3, "num_return_sequences": 3, "max_new_tokens": 30}
+    options |= {"eos_token_id": [END, *range(20, 28)], "pad_token_id": pad_token_id}
+    answers = []
+    for rule in {}, {"early_stopping": True}, {"early_stopping": "never"}:
+        expected, their_calls = counting_calls(model, theirs, model, **options, **rule)
+        found, calls = counting_calls(model, ours, model, **options, **rule)
+        assert torch.equal(found, expected)
+        assert calls <= their_calls
+        answers.append((their_calls, expected.tolist()))
+    assert answers[0] != answers[1] != answers[2] != answers[0]
+
+
+@pytest.mark.parametrize(
+    "stock",
+    [
+        {"use_cache": False},
+        {"cache_implementation": "static"},
+        {"cache_implementation": "hybrid"},
+        {"output_hidden_states": True},
+    ],
+    ids=str,
+)
+def test_options_that_leave_the_result_alone_are_accepted(model, stock):
+    assert torch.equal(ours(model, num_beams=3, **stock), theirs(model, num_beams=3))
 
 
 @pytest.mark.parametrize("name", PROCESSING)
@@ -266,10 +297,8 @@ def test_a_small_tree_is_drawn_whole(llama):
     [
         ({"output_attentions": True, "return_dict_in_generate": True}, "output_attentions"),
         ({"output_hidden_states": True, "return_dict_in_generate": True}, "output_hidden_states"),
-        ({"use_cache": False}, "use_cache"),
-        ({"cache_implementation": "static"}, "cache_implementation"),
+        ({"cache_implementation": "offloaded"}, "cache_implementation"),
         ({"prefill_chunk_size": 2}, "prefill_chunk_size"),
-        ({"num_beams": 2, "early_stopping": True}, "early_stopping='never'"),
         ({"num_beams": 4, "num_beam_groups": 2, "diversity_penalty": 1.0}, "group_beam_search"),
         ({"penalty_alpha": 0.5, "top_k": 4}, "contrastive_search"),
         ({"prompt_lookup_num_tokens": 2}, "assisted_generation"),

@@ -116,3 +116,10 @@ def assert_decodes_right(model, prompts, max_length=8):
 
 def listed(result):
     return [sequence.tolist() for sequence in result.sequences]
+
+
+def counting_calls(model, function, /, *arguments, **options):
+    """Return the function's result, and how often it ran the model."""
+    calls = []
+    with model.register_forward_hook(lambda *_: calls.append(None)):
+        return function(*arguments, **options), len(calls)
