@@ -14,6 +14,7 @@ from .._likeliest import beam_search, greedy_search
 from .._seeds import Seeds
 from .._stochastic import stochastic_beam_search
 from ._transformers_inputs import default_positions
+from ._transformers_model import accepts
 from ._transformers_processors import (
     ProcessedStep,
     Trail,
@@ -154,6 +155,12 @@ def _model_inputs(
         raise ValueError("sbs_fast cannot continue from a filled cache; pass the whole prompt")
     for name in "use_cache", "logits_to_keep", "output_attentions", "output_hidden_states":
         repeated.pop(name, None)
+    repeated.pop("labels", None)  # transformers keeps them from the model too
+    if model.config.is_encoder_decoder:
+        encoder = model.get_encoder()
+        for name in [name for name in repeated if accepts(encoder, name)]:
+            if name != "attention_mask":
+                del repeated[name]  # the encoder has already run
     if not any((repeated.get("mm_encoder_outputs") or {}).values()):
         repeated.pop("mm_encoder_outputs", None)
     if (positions := repeated.get("position_ids")) is not None:

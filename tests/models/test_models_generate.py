@@ -260,6 +260,20 @@ def test_embeddings_as_the_prompt(llama):
     assert torch.equal(llama.generate(**inputs, custom_generate=generate, **options), expected)
 
 
+def test_labels_are_ignored(model):
+    options = {"labels": torch.full((3, 5), 7), "num_beams": 2}
+    assert torch.equal(ours(model, **options), theirs(model, **options))
+
+
+def test_arguments_that_only_the_encoder_reads():
+    model, inputs = tiny_t5(), padded(UNEQUAL, "right")
+    inputs["inputs_embeds"] = model.get_input_embeddings()(inputs.pop("input_ids"))
+    options = inputs | {"max_new_tokens": 5, "num_beams": 3}
+    assert torch.equal(
+        model.generate(**options, custom_generate=generate), model.generate(**options)
+    )
+
+
 def two_or_many(batch_id, input_ids):
     if batch_id > 0:
         return list(range(4, 20))
