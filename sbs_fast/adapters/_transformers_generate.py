@@ -121,8 +121,7 @@ def generate(
         results = beam_search(step, width, **options)
     else:
         results = greedy_search(step, **options)
-    if not allow_fewer:
-        check_counts(results, config.num_return_sequences)
+    check_counts(list(map(len, results)), config.num_return_sequences, allow_fewer)
     output = _output(results, config.num_return_sequences, prompts, pad, trail, is_beam_search)
     return output if config.return_dict_in_generate else output.sequences
 

@@ -29,6 +29,7 @@ _HARMLESS_VALUES = {
     "low_memory": (False, None),
 }
 _HARMLESS_WITH_A_DICT = {"output_attentions": (False, None), "output_hidden_states": (False, None)}
+_GO_BETWEENS = ("sbs_fast.", "torch.", "peft.", "transformers.generation.", "transformers.utils.")
 
 
 def check_config(config: Any) -> None:
@@ -62,13 +63,33 @@ def check_withheld_arguments(model: Any) -> None:
             )
 
 
-def check_counts(results: list[Any], wanted: int) -> None:
-    for index, result in enumerate(results):
-        if len(result) < wanted:
-            raise ValueError(
-                f"the search found only {len(result)} of {wanted} distinct sequences for input "
-                f"{index}; relax top_k, top_p or the constraints, or pass allow_fewer=True"
-            )
+def check_counts(found: list[int], wanted: int, allow_fewer: bool) -> None:
+    """Check how many sequences each input has."""
+    counts = [min(count, wanted) for count in found]
+    if min(counts) == wanted:
+        return
+    index = counts.index(min(counts))
+    shortfall = (
+        f"the search found only {counts[index]} of {wanted} distinct sequences for input {index}"
+    )
+    if not allow_fewer:
+        raise ValueError(
+            f"{shortfall}; relax top_k, top_p or the constraints, or pass allow_fewer=True"
+        )
+    if len(set(counts)) > 1 and (caller := _caller_in_transformers()):
+        raise ValueError(
+            f"{shortfall}, and {caller} would deal the rows out evenly, to the wrong inputs; with "
+            "allow_fewer, give it one input at a time (batch_size=1)"
+        )
+
+
+def _caller_in_transformers() -> str | None:
+    """Name the part of transformers, such as a pipeline, that gets what `generate` returns."""
+    for frame in _callers():
+        module = frame.f_globals.get("__name__", "")
+        if not module.startswith(_GO_BETWEENS):
+            return frame.f_code.co_qualname if module.startswith("transformers.") else None
+    return None
 
 
 def _callers() -> Iterator[FrameType]:

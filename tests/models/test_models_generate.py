@@ -10,6 +10,7 @@ import sbs_fast as sbs
 
 pytest.importorskip("transformers")
 
+import tokenizers
 import torch
 import transformers
 from torch_checks import (
@@ -295,6 +296,35 @@ def test_too_few_sequences_raise_or_give_fewer_rows(llama, search):
     assert sorted(continuations(output.sequences[:2], 8)) == [[4, END], [5, END]]
     alone = ours(llama, UNEQUAL[:1], allow_fewer=True, **options)
     assert sorted(continuations(alone, 8)) == [[4, END], [5, END]]
+
+
+def test_a_pipeline_never_gets_another_prompts_answer(llama):
+    words = tokenizers.Tokenizer(
+        tokenizers.models.WordLevel({f"w{token}": token for token in range(VOCABULARY)}, "w0")
+    )
+    tokenizer = transformers.TokenizersBackend(tokenizer_object=words, pad_token=f"w{PAD}")
+    pipeline = transformers.pipeline("text-generation", model=llama, tokenizer=tokenizer)
+
+    def answers(second, batch_size):
+        allowed = {5: [10, 11, 12], 6: second}
+        outputs = pipeline(
+            ["w5", "w6"],
+            batch_size=batch_size,
+            custom_generate=generate,
+            do_sample=True,
+            num_return_sequences=4,
+            max_new_tokens=1,
+            prefix_allowed_tokens_fn=lambda _, tokens: allowed[tokens[0].item()],
+            allow_fewer=True,
+            return_dict_in_generate=True,
+            return_tensors=True,
+        )
+        return [sorted(each["generated_token_ids"][-1] for each in output) for output in outputs]
+
+    with pytest.raises(ValueError, match=r"only 1 of 4.*TextGenerationPipeline.*batch_size=1"):
+        answers([20], batch_size=2)
+    assert answers([20], batch_size=1) == [[10, 11, 12], [20]]
+    assert answers([20, 21, 22], batch_size=2) == [[10, 11, 12], [20, 21, 22]]
 
 
 def test_a_small_tree_is_drawn_whole(llama):
