@@ -57,13 +57,15 @@ def generate(
     generation_config: Any,
     seed: Seeds = None,
     allow_fewer: bool = False,
+    threads: int | None = None,
+    mask_below: float | None = None,
     **model_kwargs: Any,
 ) -> Tensor | GenerateOutput:
     """Decode with sbs_fast; pass this function to `model.generate` as `custom_generate`.
 
     With `do_sample=True` it draws `num_return_sequences` distinct sequences for each input, an
     exact sample without replacement. Otherwise it runs beam search if `num_beams` is above 1, and
-    greedy search if not. `model.generate` passes two more keywords on:
+    greedy search if not. `model.generate` passes these keywords on:
 
     Args:
         seed: An int, a `numpy.random.Generator`, or one int for each input. By default it comes
@@ -71,6 +73,8 @@ def generate(
         allow_fewer: If an input has fewer sequences than were asked for, return those that exist
             instead of raising `ValueError`. There are never filler rows, so with several inputs
             this needs `return_dict_in_generate=True`, whose `input_indices` tell the rows apart.
+        threads: As in every search. It does not limit torch's threads.
+        mask_below: As in every search.
     """
     config = generation_config
     width = max(config.num_beams, config.num_return_sequences)
@@ -90,6 +94,9 @@ def generate(
         trail = Trail(bool(config.output_logits), bool(config.output_scores))
     processors = list(logits_processor)
     options: dict[str, Any] = {"max_length": max_length, "eos": eos, "batch": len(prompts)}
+    options["threads"] = threads
+    if mask_below is not None:
+        options["mask_below"] = mask_below
     if not (trail and config.output_scores):  # else the processed scores have to exist
         options |= take_native_options(processors, eos, prompts.shape[1], config.do_sample)
 

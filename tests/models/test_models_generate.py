@@ -248,6 +248,20 @@ def test_stopping_criteria_in_greedy_and_beam_search(model):
     assert (best[:, 1:][follows_a_stop] == PAD).all()
 
 
+@pytest.mark.parametrize("search", [{}, {"num_beams": 2}, {"do_sample": True, "seed": 1}], ids=str)
+def test_threads_reach_the_search(llama, search):
+    assert torch.equal(ours(llama, threads=1, **search), ours(llama, **search))
+    with pytest.raises(ValueError, match="threads must be"):
+        ours(llama, threads=0, **search)
+
+
+def test_mask_below_reaches_the_search(llama):
+    logits = fresh_logits(llama, [5], [0])[0]
+    options = {"max_new_tokens": 1, "mask_below": 1.0, "allow_fewer": True}
+    drawn = sample(llama, [[5]], n=VOCABULARY, **options)[:, 1]
+    assert sorted(drawn.tolist()) == (logits > 1).nonzero()[:, 0].tolist()
+
+
 def test_length_and_time_limits(llama):
     assert sample(llama, max_new_tokens=None, max_length=11, eos_token_id=None).shape == (12, 11)
     assert sample(llama, max_time=0.0).shape == (12, 9)
