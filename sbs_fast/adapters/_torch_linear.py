@@ -41,8 +41,7 @@ class _OneDnnLinear(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        is_linear = func is torch.nn.functional.linear and not kwargs
-        if is_linear and not torch.compiler.is_compiling() and _suits_onednn(*args):
+        if func is torch.nn.functional.linear and not kwargs and _suits_onednn(*args):
             rows = args[0].reshape(-1, args[0].shape[-1]).to_mkldnn()
             return func(rows, *args[1:]).to_dense().view(*args[0].shape[:-1], -1)
         return func(*args, **(kwargs or {}))

@@ -43,6 +43,14 @@ def check_evaluating(modules: list[tuple[str, torch.nn.Module]]) -> None:
             raise ValueError(f"{part} is in training mode, with dropout on; call model.eval()")
 
 
+def has_compiled_parts(model: torch.nn.Module) -> bool:
+    return any(
+        hasattr(method, "_torchdynamo_orig_callable")
+        for module in model.modules()
+        for method in (module.forward, module._compiled_call_impl)
+    )
+
+
 def _wrapped(model: Any) -> Any:
     """Only these wrappers are known to leave the inner model's logits as they are."""
     children = getattr(model, "_modules", {})

@@ -1,7 +1,7 @@
 """The step callback for a transformers model."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from ._rows import parents_of
 from ._torch_linear import fast_linear
 from ._transformers_cache import RowCache, obstacle
 from ._transformers_inputs import Encoded, Prompts
-from ._transformers_model import accepts, check_evaluating, decodable, refusal
+from ._transformers_model import accepts, check_evaluating, decodable, has_compiled_parts, refusal
 
 
 class ModelStep(CachedStep[Tensor]):
@@ -23,6 +23,7 @@ class ModelStep(CachedStep[Tensor]):
     def __init__(self, model: Any, inputs: dict[str, Any]) -> None:
         self._model = model = decodable(model)
         self._modules = list(model.named_modules())
+        self._is_compiled = has_compiled_parts(model)
         device = model.device.type
         self._autocast = device, torch.get_autocast_dtype(device), torch.is_autocast_enabled(device)
         with self._modes():
@@ -112,7 +113,9 @@ class ModelStep(CachedStep[Tensor]):
             )
         prepared = model.prepare_inputs_for_generation(**arguments, **self._options, **extra)
         tokens = arguments["input_ids"]
-        with fast_linear(model, len(tokens) if depth else tokens.numel()):
+        count = len(tokens) if depth else tokens.numel()
+        # torch.compile cannot trace the detour to oneDNN.
+        with nullcontext() if self._is_compiled else fast_linear(model, count):
             output = model(**prepared, return_dict=True)
         return output.logits[:, -1].cpu(), output.get("cache")
 

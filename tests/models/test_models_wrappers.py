@@ -60,12 +60,17 @@ def test_a_wrapped_model_is_decoded_right(name):
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN")
-@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
-def test_a_model_compiled_in_place_at_a_size_that_suits_onednn(monkeypatch, backend):
+@pytest.mark.parametrize("part", ["model", "forward", "layer"])
+def test_a_model_compiled_in_place_at_a_size_that_suits_onednn(monkeypatch, part):
     monkeypatch.setattr(_torch_linear, "_onednn_is_faster", lambda: True)
     model, plain = (tiny("llama", hidden_size=512, intermediate_size=2048) for _ in range(2))
     torch.compiler.reset()
-    model.compile(backend=backend)
+    if part == "model":
+        model.compile(backend="eager")
+    elif part == "forward":
+        model.forward = torch.compile(model.forward, backend="eager")
+    else:
+        model.model.layers[0] = torch.compile(model.model.layers[0], backend="aot_eager")
     results = sbs.beam_search(model_step(model, **padded(UNEQUAL)), 3, max_length=3, batch=3)
     assert_scored_right(plain, UNEQUAL, results)
 
