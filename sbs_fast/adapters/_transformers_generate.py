@@ -19,6 +19,7 @@ from ._transformers_processors import (
     ProcessedStep,
     Trail,
     along,
+    applied_temperature,
     check_processors,
     take_native_options,
 )
@@ -97,14 +98,18 @@ def generate(
     options["threads"] = threads
     if mask_below is not None:
         options["mask_below"] = mask_below
-    if not (trail and config.output_scores):  # else the processed scores have to exist
-        options |= take_native_options(processors, eos, prompts.shape[1], config.do_sample)
-
     step: Any = ModelStep(model, _model_inputs(model, prompts, model_kwargs, width))
+    # Scores to report have to exist, and greedy search would not renormalise after min_length.
+    if (config.do_sample or is_beam_search) and not (trail and config.output_scores):
+        options |= take_native_options(
+            processors, eos, prompts.shape[1], config.do_sample, step.has_coarse_logits
+        )
     if processors or criteria or trail:
         takes_log_softmax = is_beam_search and bool(processors or trail)
         if takes_log_softmax:
             options["normalize"] = False
+        temperature = 1.0 if is_beam_search else applied_temperature(processors)
+        options["temperature"] = options.get("temperature", 1.0) * temperature
         step = ProcessedStep(
             step,
             prompts,
@@ -113,6 +118,7 @@ def generate(
             criteria=criteria,
             ending=[*eos[:1], pad],
             takes_log_softmax=takes_log_softmax,
+            temperature=temperature,
             trail=trail,
         )
 

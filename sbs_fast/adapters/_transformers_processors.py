@@ -29,12 +29,12 @@ def check_processors(processors: list[Any]) -> None:
 
 
 def take_native_options(
-    processors: list[Any], eos: list[int], prompt_length: int, samples: bool
+    processors: list[Any], eos: list[int], prompt_length: int, samples: bool, logits_tie: bool
 ) -> dict[str, Any]:
     """Pop the last processors if the search does their work itself, and return its options.
 
     The search applies min_length, temperature, top_k, top_p and min_p in that order, without
-    sorting or copying a row.
+    sorting or copying a row. Its top_p keeps all that tie at the cut, and transformers' does not.
     """
 
     def last(kind: type) -> Any:
@@ -51,7 +51,7 @@ def take_native_options(
         ):
             cut = last(kind)
             if cut and cut.filter_value == -math.inf and cut.min_tokens_to_keep == 1:
-                if not getattr(cut, name):
+                if name == "top_p" and (logits_tie or cut.top_p == 0):
                     break
                 options[name] = getattr(processors.pop(), name)
         if last(hf.TemperatureLogitsWarper):
@@ -65,6 +65,11 @@ def take_native_options(
             total = floor.prompt_length_to_skip + floor.min_new_tokens
         options["min_length"] = max(options.get("min_length", 0), total - prompt_length)
     return options
+
+
+def applied_temperature(processors: list[Any]) -> float:
+    kind = hf.TemperatureLogitsWarper
+    return math.prod(each.temperature for each in processors if type(each) is kind)
 
 
 class Trail:
@@ -124,9 +129,14 @@ class ProcessedStep:
         criteria: list[Any],
         ending: list[int],
         takes_log_softmax: bool,
+        temperature: float,
         trail: Trail | None,
     ) -> None:
-        """`ending` is what follows an input's last live prefix; its last token repeats."""
+        """`ending` is what follows an input's last live prefix; its last token repeats.
+
+        The scores are returned with `temperature` undone, for the search to apply again. A cold
+        one would otherwise push them down among the masks.
+        """
         self._step = step
         self._prompts = input_ids
         self._width = width
@@ -134,6 +144,7 @@ class ProcessedStep:
         self._criteria = hf.StoppingCriteriaList(criteria)
         self._ending = ending
         self._takes_log_softmax = takes_log_softmax
+        self._temperature = temperature
         self._trail = trail
         self._tokens = np.empty((len(input_ids) * width, 0), np.int64)  # by cell
         self._steps_ended = np.zeros(len(self._tokens), np.int64)
@@ -159,6 +170,8 @@ class ProcessedStep:
             if self._trail:
                 self._trail.record(beams, cells, raw, scores)
             logits = scores[cells].cpu()
+            if self._temperature != 1:
+                logits = logits.double().mul_(self._temperature)
         return Step(logits, done=done)
 
     def _input_ids(self, beams: Beams, rows: Ints) -> Any:

@@ -31,6 +31,11 @@ class ModelStep(CachedStep[Tensor]):
             self._read_prompts()
         super().__init__(len(self._prompts))
 
+    @property
+    def has_coarse_logits(self) -> bool:
+        """Whether they are in half precision, where many are equal."""
+        return self._first_logits.element_size() < 4
+
     def __call__(self, beams: Beams) -> Tensor:
         with self._modes():
             return super().__call__(beams)

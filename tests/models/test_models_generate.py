@@ -13,12 +13,12 @@ pytest.importorskip("transformers")
 import tokenizers
 import torch
 import transformers
+from generating import ENDS, EVERYTHING, continuations, ours, prompt_width, sample, theirs
 from torch_checks import (
     END,
     PAD,
     UNEQUAL,
     VOCABULARY,
-    batch_for,
     counting_calls,
     fresh_logits,
     padded,
@@ -27,9 +27,6 @@ from torch_checks import (
 )
 
 from sbs_fast.adapters.transformers import generate, model_step
-
-ENDS = [END, 20, 21, 22]  # enough for sequences to end at different lengths
-EVERYTHING = {"return_dict_in_generate": True, "output_scores": True, "output_logits": True}
 
 
 def by_input(batch_id, input_ids):
@@ -65,29 +62,6 @@ def model(request):
 @pytest.fixture
 def llama():
     return tiny("llama")
-
-
-def theirs(model, prompts=UNEQUAL, **options):
-    defaults = {"max_new_tokens": 7, "eos_token_id": ENDS}
-    return model.generate(**batch_for(model, prompts), **(defaults | options))
-
-
-def ours(model, prompts=UNEQUAL, **options):
-    return theirs(model, prompts, custom_generate=generate, **options)
-
-
-def sample(model, prompts=UNEQUAL, n=4, **options):
-    return ours(model, prompts, do_sample=True, num_return_sequences=n, **options)
-
-
-def prompt_width(model):
-    return 1 if model.config.is_encoder_decoder else len(UNEQUAL[0])
-
-
-def continuations(sequences, width, ends=ENDS):
-    rows = sequences[:, width:].tolist()
-    lengths = [next((i + 1 for i, token in enumerate(row) if token in ends), None) for row in rows]
-    return [row[:length] for row, length in zip(rows, lengths, strict=True)]
 
 
 class Replay(transformers.LogitsProcessor):
@@ -149,8 +123,13 @@ def test_beam_search_equals_theirs(model, name, length_penalty):
 
 @pytest.mark.parametrize("pad_token_id", [PAD, 0])
 def test_each_stopping_rule_equals_theirs_in_no_more_calls(model, pad_token_id):
-    options = {"num_beams": 3, "num_return_sequences": 3, "max_new_tokens": 30}
-    options |= {"eos_token_id": [END, *range(20, 28)], "pad_token_id": pad_token_id}
+    options = {
+        "num_beams": 3,
+        "num_return_sequences": 3,
+        "max_new_tokens": 30,
+        "length_penalty": 1.5,
+    }
+    options |= {"eos_token_id": [END, *range(20, 32)], "pad_token_id": pad_token_id}
     answers = []
     for rule in {}, {"early_stopping": True}, {"early_stopping": "never"}:
         expected, their_calls = counting_calls(model, theirs, model, **options, **rule)
