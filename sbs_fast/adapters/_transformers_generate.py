@@ -13,12 +13,10 @@ from .. import _checks
 from .._likeliest import beam_search, greedy_search
 from .._seeds import Seeds
 from .._stochastic import stochastic_beam_search
+from ._transformers_grid import ProcessedStep, Trail, along
 from ._transformers_inputs import default_positions
 from ._transformers_model import accepts
 from ._transformers_processors import (
-    ProcessedStep,
-    Trail,
-    along,
     applied_temperature,
     check_processors,
     take_native_options,
@@ -116,7 +114,8 @@ def generate(
             width=width,
             processors=processors,
             criteria=criteria,
-            ending=[*eos[:1], pad],
+            eos=eos,
+            pad=max(pad or 0, 0),
             takes_log_softmax=takes_log_softmax,
             temperature=temperature,
             trail=trail,
@@ -150,12 +149,12 @@ def _split_criteria(criteria: Any, prompt_length: int) -> tuple[int, list[int], 
     return max(min(limits) - prompt_length, 1), eos, others
 
 
-def _pad_token(config: Any, eos: list[int], is_beam_search: bool) -> int:
+def _pad_token(config: Any, eos: list[int], is_beam_search: bool) -> int | None:
     if is_beam_search and eos and config.pad_token_id == 0:
         return eos[0]  # as transformers' beam search does, which takes 0 for none
     if config.pad_token_id is not None:
         return int(config.pad_token_id)
-    return eos[0] if eos else -1
+    return eos[0] if eos else None
 
 
 def _model_inputs(
@@ -194,7 +193,7 @@ def _output(
     results: list[Any],
     wanted: int,
     prompts: Tensor,
-    pad: int,
+    pad: int | None,
     trail: Trail | None,
     is_beam_search: bool,
 ) -> GenerateOutput:
@@ -214,7 +213,12 @@ def _output(
             if kept is not None:
                 steps[name] = tuple(kept) if is_beam_search else along(kept, paths)
         steps["beam_indices"] = paths if is_beam_search else None
-    continuations = prompts.new_tensor(np.where(tokens < 0, pad, tokens))
+    if pad is None and (tokens < 0).any():
+        raise ValueError(
+            "the sequences stopped at different lengths, and the model has no padding or end "
+            "token to fill the rows with; pass pad_token_id"
+        )
+    continuations = prompts.new_tensor(np.where(tokens < 0, pad or 0, tokens))
     return GenerateOutput(
         sequences=torch.cat([prompts[owners], continuations], dim=1),
         sequences_scores=prompts.new_tensor(np.concatenate(scores), dtype=torch.float32),

@@ -6,8 +6,8 @@ pytest.importorskip("transformers")
 
 import torch
 import transformers
-from generating import EVERYTHING, ours, sample, theirs
-from torch_checks import VOCABULARY, tiny
+from generating import ENDS, EVERYTHING, continuations, ours, sample, theirs
+from torch_checks import END, EQUAL, PAD, VOCABULARY, tiny
 
 DICT = {"return_dict_in_generate": True}
 
@@ -63,3 +63,57 @@ def test_a_min_p_of_zero_leaves_the_warpers_to_the_search(llama, monkeypatch):
     for name in "Temperature", "TopK", "TopP", "MinP":
         monkeypatch.setattr(getattr(transformers, f"{name}LogitsWarper"), "__call__", None)
     assert torch.equal(sample(llama, min_p=0.0, **options), expected)
+
+
+SEARCHES = {
+    "greedy": {},
+    "beam": {"num_beams": 2, "num_return_sequences": 2},
+    "sample": {"do_sample": True, "num_return_sequences": 2, "seed": 1},
+}
+STOP = 30
+
+
+def after_stop(input_ids, scores, **_):
+    return input_ids[:, -1] == STOP
+
+
+def within(catalogues):
+    """A trie's answer, which is nothing once a sequence has left it."""
+
+    def allowed(index, tokens):
+        prefix = tokens[len(EQUAL[0]) :].tolist()
+        longer = [item for item in catalogues[index] if len(item) > len(prefix)]
+        return [item[len(prefix)] for item in longer if item[: len(prefix)] == prefix]
+
+    return allowed
+
+
+@pytest.mark.parametrize("end", [END, STOP])
+@pytest.mark.parametrize("search", SEARCHES)
+def test_prefix_allowed_tokens_fn_is_not_asked_about_what_has_ended(llama, search, end):
+    count = SEARCHES[search].get("num_return_sequences", 1)
+    catalogues = [[[5, end], [6, 7, end]][:count], [[8, 9, 10, 11, 12, end], [9, end]][:count]]
+    options = {"prefix_allowed_tokens_fn": within(catalogues), "stopping_criteria": [after_stop]}
+    found = continuations(ours(llama, EQUAL, **options, **SEARCHES[search]), 4, [end])
+    assert [sorted(found[:count]), sorted(found[count:])] == catalogues
+
+
+def test_an_ended_row_is_shown_with_its_own_end_token_and_then_padding(llama):
+    def watch(input_ids, scores):
+        seen.append(input_ids[0, 4:].tolist())
+        return scores
+
+    seen, catalogues = [], [[[5, ENDS[2]]], [[8, 9, 10, 11, END]]]
+    ours(llama, EQUAL, prefix_allowed_tokens_fn=within(catalogues), logits_processor=[watch])
+    assert seen[-1] == [5, ENDS[2], PAD, PAD]
+
+
+def test_rows_of_unequal_length_need_a_token_to_pad_with(llama):
+    llama.generation_config.pad_token_id = llama.generation_config.eos_token_id = None
+    options = {"eos_token_id": None, "stopping_criteria": [after_stop], "repetition_penalty": 2.0}
+    options["prefix_allowed_tokens_fn"] = within([[[STOP]], [[8, 9, 10, STOP]]])
+    with pytest.raises(ValueError, match="different lengths.*pass pad_token_id"):
+        ours(llama, EQUAL, **options)
+    padded = ours(llama, EQUAL, pad_token_id=0, **options)
+    assert padded[:, 4:].tolist() == [[STOP, 0, 0, 0], [8, 9, 10, STOP]]
+    assert ours(llama, EQUAL[:1], **options)[:, 4:].tolist() == [[STOP]]

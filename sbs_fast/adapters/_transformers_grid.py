@@ -1,0 +1,154 @@
+"""Runs transformers' logits processors and stopping criteria inside a step callback."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import transformers as hf
+from torch import Tensor
+
+from .._arrays import Bools, Ints
+from .._beams import Beams, Step, StepFunction
+from ._rows import rows_by_input
+
+
+class Trail:
+    """Each step's logits and scores by cell, and the cells that each prefix went through."""
+
+    def __init__(self, keeps_logits: bool, keeps_scores: bool) -> None:
+        self.logits: list[Tensor] | None = [] if keeps_logits else None
+        self.scores: list[Tensor] | None = [] if keeps_scores else None
+        self._cells = np.empty(0, np.int64)  # of the latest step's rows
+        # By depth: (the parent's cell, token) to a prefix's cell. Depth 0 has (input, -1).
+        self._children: list[dict[tuple[int, int], int]] = []
+
+    def record(self, beams: Beams, cells: Ints, logits: Tensor, scores: Tensor) -> None:
+        if beams.depth:
+            keys = zip(self._cells[beams.parents].tolist(), beams.last.tolist(), strict=True)
+        else:
+            keys = zip(range(len(beams)), [-1] * len(beams), strict=True)
+        self._children.append(dict(zip(keys, cells.tolist(), strict=True)))
+        self._cells = cells
+        for kept, values in (self.logits, logits), (self.scores, scores):
+            if kept is not None:
+                kept.append(values)
+
+    def paths(self, input_indices: Ints, sequences: Ints) -> Tensor:
+        """Return the cell that each token was chosen from, or -1 where `sequences` has -1."""
+        paths = np.full(sequences.shape, -1)
+        for path, owner, sequence in zip(paths, input_indices.tolist(), sequences, strict=True):
+            key = (owner, -1)
+            for depth, token in enumerate(sequence[sequence >= 0].tolist()):
+                path[depth] = cell = self._children[depth][key]
+                key = (cell, token)
+        return torch.from_numpy(paths)
+
+
+def along(steps: list[Tensor], paths: Tensor) -> tuple[Tensor, ...]:
+    """Return for each step one row for each path; zeros once the path has ended."""
+    return tuple(
+        values[cells].masked_fill_((cells < 0)[:, None], 0.0)
+        for values, cells in zip(steps, paths.T, strict=False)
+    )
+
+
+class ProcessedStep:
+    """Wraps a step callback in processors and criteria.
+
+    They expect `width` consecutive rows for each input, so they are shown a grid of that shape.
+    Spare cells repeat a live row, and an input that has ended is padded as `generate` pads it.
+    """
+
+    def __init__(
+        self,
+        step: StepFunction,
+        input_ids: Tensor,
+        *,
+        width: int,
+        processors: list[Any],
+        criteria: list[Any],
+        eos: list[int],
+        pad: int,
+        takes_log_softmax: bool,
+        temperature: float,
+        trail: Trail | None,
+    ) -> None:
+        """The scores are returned with `temperature` undone, for the search to apply again.
+
+        A cold one would otherwise push them down among the masks.
+        """
+        self._step = step
+        self._prompts = input_ids
+        self._width = width
+        self._processors = processors
+        self._criteria = hf.StoppingCriteriaList(criteria)
+        self._eos, self._pad = np.array(eos, np.int64), pad
+        self._takes_log_softmax = takes_log_softmax
+        self._temperature = temperature
+        self._trail = trail
+        self._tokens = np.empty((len(input_ids) * width, 0), np.int64)  # by cell
+        self._endings = np.full(len(self._tokens), pad)  # what follows if the cell's input ends
+
+    def __call__(self, beams: Beams) -> Step:
+        grid, columns = rows_by_input(beams.input_indices, len(self._prompts), self._width)
+        rows, cells = grid.ravel(), beams.input_indices * self._width + columns
+        input_ids = self._input_ids(beams, rows)
+        done = None
+        if self._criteria and beams.depth:
+            done = self._criteria(input_ids, self._earlier_scores(beams, rows)).cpu()[cells]
+            if done.all():
+                return Step(torch.zeros(len(beams), 1), done=done)
+
+        is_over = rows < 0 if done is None else (rows < 0) | done.numpy()[rows]
+        logits = self._step(beams)
+        if self._processors or self._trail:
+            raw = logits[rows].to(input_ids.device, torch.float32)
+            if self._takes_log_softmax:
+                scores = raw.log_softmax(-1)
+            else:  # a processor may write into its argument
+                scores = raw.clone() if self._trail else raw
+            for processor in self._processors:
+                scores = _sparing(processor, input_ids, is_over)(input_ids, scores)
+            if self._trail:
+                self._trail.record(beams, cells, raw, scores)
+            logits = scores[cells].cpu()
+            if self._temperature != 1:
+                logits = logits.double().mul_(self._temperature)
+            ends = self._likeliest_ends(scores)
+        else:
+            ends = self._eos[0] if len(self._eos) else self._pad
+        self._endings = np.where(is_over, self._pad, ends)
+        return Step(logits, done=done)
+
+    def _likeliest_ends(self, scores: Tensor) -> Ints | int:
+        """The search does not say which end token it took, but this one was at least allowed."""
+        eos = self._eos[self._eos < scores.shape[1]]
+        if len(eos) == 0:
+            return self._pad
+        ends: Ints = eos[scores[:, eos].argmax(1).cpu().numpy()]
+        return ends
+
+    def _input_ids(self, beams: Beams, rows: Ints) -> Any:
+        if beams.depth:
+            ended = np.column_stack([self._tokens, self._endings])
+            self._tokens = np.where(rows[:, None] < 0, ended, beams.tokens[rows])
+        prompts = self._prompts.repeat_interleave(self._width, dim=0)
+        return torch.cat([prompts, torch.from_numpy(self._tokens).to(prompts.device)], dim=1)
+
+    def _earlier_scores(self, beams: Beams, rows: Ints) -> Any:
+        if self._trail is None or self._trail.scores is None:
+            return None
+        return along(self._trail.scores, self._trail.paths(beams.input_indices, beams.tokens)[rows])
+
+
+def _sparing(processor: Any, input_ids: Tensor, is_over: Bools) -> Any:
+    """Keep a `prefix_allowed_tokens_fn` from being asked what follows a sequence's end."""
+    if type(processor) is not hf.PrefixConstrainedLogitsProcessor or not is_over.any():
+        return processor
+    function, width = processor._prefix_allowed_tokens_fn, processor._num_beams
+    over = {(cell // width, *input_ids[cell].tolist()) for cell in np.flatnonzero(is_over)}
+
+    def allowed(index: int, tokens: Tensor) -> Any:
+        return [0] if (index, *tokens.tolist()) in over else function(index, tokens)
+
+    return hf.PrefixConstrainedLogitsProcessor(allowed, width)
