@@ -18,10 +18,10 @@ from ._transformers_inputs import default_positions
 from ._transformers_model import accepts
 from ._transformers_processors import (
     applied_temperature,
-    check_processors,
     take_native_options,
 )
 from ._transformers_refusals import check_config, check_counts, check_withheld_arguments
+from ._transformers_row_state import refuse_known_stateful
 from ._transformers_step import ModelStep
 
 
@@ -81,7 +81,7 @@ def generate(
     is_beam_search = config.num_beams > 1 and not config.do_sample
     check_config(config)
     check_withheld_arguments(model)
-    check_processors(logits_processor)
+    refuse_known_stateful(logits_processor, width)
     is_ambiguous = len(prompts) > 1 and not config.return_dict_in_generate
     if _checks.flag("allow_fewer", allow_fewer) and is_ambiguous:
         raise ValueError("allow_fewer with several inputs needs return_dict_in_generate=True")

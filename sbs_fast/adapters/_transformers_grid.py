@@ -1,5 +1,6 @@
 """Runs transformers' logits processors and stopping criteria inside a step callback."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor
 from .._arrays import Bools, Ints
 from .._beams import Beams, Step, StepFunction
 from ._rows import rows_by_input
+from ._transformers_row_state import call_checked
 
 
 class Trail:
@@ -81,7 +83,7 @@ class ProcessedStep:
         self._prompts = input_ids
         self._width = width
         self._processors = processors
-        self._criteria = hf.StoppingCriteriaList(criteria)
+        self._criteria = hf.StoppingCriteriaList(partial(self._call, each) for each in criteria)
         self._eos, self._pad = np.array(eos, np.int64), pad
         self._takes_log_softmax = takes_log_softmax
         self._temperature = temperature
@@ -108,7 +110,7 @@ class ProcessedStep:
             else:  # a processor may write into its argument
                 scores = raw.clone() if self._trail else raw
             for processor in self._processors:
-                scores = _sparing(processor, input_ids, is_over)(input_ids, scores)
+                scores = self._call(_sparing(processor, input_ids, is_over), input_ids, scores)
             if self._trail:
                 self._trail.record(beams, cells, raw, scores)
             logits = scores[cells].cpu()
@@ -119,6 +121,11 @@ class ProcessedStep:
             ends = self._eos[0] if len(self._eos) else self._pad
         self._endings = np.where(is_over, self._pad, ends)
         return Step(logits, done=done)
+
+    def _call(self, function: Any, input_ids: Tensor, scores: Any) -> Any:
+        if self._width > 1 and self._tokens.shape[1]:
+            return call_checked(function, input_ids, scores, self._width)
+        return function(input_ids, scores)
 
     def _likeliest_ends(self, scores: Tensor) -> Ints | int:
         """The search does not say which end token it took, but this one was at least allowed."""

@@ -1,24 +1,9 @@
-"""Sorts transformers' logits processors into those to refuse, to leave to the search, and to run."""
+"""Finds the work of transformers' logits processors that the search can do itself."""
 
 import math
 from typing import Any
 
 import transformers as hf
-
-# These carry state from step to step by row, and a row does not keep its sequence in a search.
-_STATEFUL = (
-    hf.UnbatchedClassifierFreeGuidanceLogitsProcessor,
-    hf.SynthIDTextWatermarkLogitsProcessor,
-)
-
-
-def check_processors(processors: list[Any]) -> None:
-    for processor in processors:
-        if isinstance(processor, _STATEFUL):
-            raise ValueError(
-                f"sbs_fast cannot honour {type(processor).__name__} (guidance_scale or "
-                "watermarking_config): it keeps state by row, and a search moves its rows"
-            )
 
 
 def take_native_options(
