@@ -156,7 +156,7 @@ class Encoded:
                 raise TypeError(f"{type(model).__name__}'s encoder has no use for {name}")
         tensors = {name: _as_tensor(name, value, model.device) for name, value in inputs.items()}
         self._mask = tensors.get("attention_mask")
-        if self._mask is not None and not torch.atleast_2d(self._mask).flatten(1).any(1).all():
+        if self._mask is not None and self._mask.ndim == 2 and not self._mask.any(1).all():
             raise ValueError("attention_mask leaves an input without a token")
         if self._outputs is None:
             sources = {name: value for name, value in tensors.items() if name != "attention_mask"}

@@ -80,7 +80,7 @@ def _agree(answer: Tensor, other: Tensor, order: Tensor) -> bool:
         expected = answer[order]
         return torch.equal(expected, other) or torch.allclose(expected, other, 1e-3, 1e-3, True)
     # A criterion with one answer for all rows may read a clock.
-    if all(len(flags.unique()) == 1 for flags in (answer, other)):
+    if all(flags.all() == flags.any() for flags in (answer, other)):
         return True
     return answer.shape == other.shape and torch.equal(answer[order], other)
 

@@ -123,21 +123,18 @@ def test_beam_search_equals_theirs(model, name, length_penalty):
 
 @pytest.mark.parametrize("pad_token_id", [PAD, 0])
 def test_each_stopping_rule_equals_theirs_in_no_more_calls(model, pad_token_id):
-    options = {
-        "num_beams": 3,
-        "num_return_sequences": 3,
-        "max_new_tokens": 30,
-        "length_penalty": 1.5,
-    }
+    options = {"num_beams": 3, "num_return_sequences": 3, "max_new_tokens": 16}
     options |= {"eos_token_id": [END, *range(20, 32)], "pad_token_id": pad_token_id}
-    answers = []
-    for rule in {}, {"early_stopping": True}, {"early_stopping": "never"}:
-        expected, their_calls = counting_calls(model, theirs, model, **options, **rule)
-        found, calls = counting_calls(model, ours, model, **options, **rule)
-        assert torch.equal(found, expected)
-        assert calls <= their_calls
-        answers.append((their_calls, expected.tolist()))
-    assert answers[0] != answers[1] != answers[2] != answers[0]
+    lengths = []
+    for rule in {"early_stopping": True}, {}, {"early_stopping": "never"}:
+        lengths.append(0)
+        for prompts in UNEQUAL, *([[token]] for token in range(4, 10)):
+            expected, their_calls = counting_calls(model, theirs, model, prompts, **options, **rule)
+            found, calls = counting_calls(model, ours, model, prompts, **options, **rule)
+            assert torch.equal(found, expected)
+            assert calls <= their_calls
+            lengths[-1] += calls
+    assert lengths[0] < lengths[1] < lengths[2]
 
 
 @pytest.mark.parametrize(

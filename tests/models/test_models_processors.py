@@ -112,7 +112,7 @@ def test_rows_of_unequal_length_need_a_token_to_pad_with(llama):
     llama.generation_config.pad_token_id = llama.generation_config.eos_token_id = None
     options = {"eos_token_id": None, "stopping_criteria": [after_stop], "repetition_penalty": 2.0}
     options["prefix_allowed_tokens_fn"] = within([[[STOP]], [[8, 9, 10, STOP]]])
-    with pytest.raises(ValueError, match="different lengths.*pass pad_token_id"):
+    with pytest.raises(ValueError, match=r"different lengths.*pass pad_token_id"):
         ours(llama, EQUAL, **options)
     padded = ours(llama, EQUAL, pad_token_id=0, **options)
     assert padded[:, 4:].tolist() == [[STOP, 0, 0, 0], [8, 9, 10, STOP]]
