@@ -18,6 +18,8 @@ _NEGLIGIBLE = 0.005
 _MOST_ROUNDING_IN_FIRST_LAYER = 0.05
 _MOST_ROUNDING_IN_LOGITS = 0.5
 
+_FIRST_ROTARY_CHANGE = 1024  # tokens; Phi-3's is at 4096
+
 
 @dataclass(frozen=True)
 class Fit:
@@ -42,6 +44,47 @@ def find_fit(graph: Graph) -> Fit:
         if all(error <= tolerance for error in map(_error, logits, expected)):
             return Fit(kind, serves_unequal_prompts=True)
     return Fit(ConcatenatedCache, serves_unequal_prompts=False)  # which is the plain step
+
+
+class RotaryWatch:
+    """Refuses to cross a length at which a graph changes its rotary frequencies.
+
+    Models do so at a power of two, so each is tried once, when a search first gets there.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._changes_past: dict[int, bool] = {}
+
+    def check(self, shortest_prompt: int, longest_row: int) -> None:
+        length = _FIRST_ROTARY_CHANGE
+        while length < longest_row:
+            if length >= shortest_prompt and self._changes(length):
+                raise refusal(
+                    f"its rotary frequencies change past {length} tokens, which would leave the "
+                    "cached keys stale"
+                )
+            length *= 2
+
+    def _changes(self, length: int) -> bool:
+        if length not in self._changes_past:
+            try:
+                error = _error(self._key(length, followers=1), self._key(length, followers=0))
+            except Exception:  # the graph ends here, and the search's own step will say so
+                return False
+            self._changes_past[length] = error > _MOST_ROUNDING_IN_FIRST_LAYER
+        return self._changes_past[length]
+
+    def _key(self, length: int, followers: int) -> Array:
+        """Return the first layer's key for the token that brings a row to this length."""
+        graph = self._graph
+        cache = [
+            np.zeros((*empty.shape[:2], length - 1, empty.shape[3]), empty.dtype)
+            for empty in graph.empty_cache
+        ]
+        tokens = np.full((1, 1 + followers), graph.vocabulary_size // 2)
+        _, extended = graph.run(tokens, np.ones((1, length + followers), bool), cache)
+        return extended[0][0, :, length - 1].copy()
 
 
 def _plain_step(graph: Graph, text: Ints, cache: list[Array]) -> tuple[Array, float]:

@@ -14,11 +14,11 @@ from ._versions import require
 require("onnxruntime")
 
 from ._onnx_graph import Array, Graph, refusal  # noqa: E402
-from ._onnx_trial import Fit, find_fit  # noqa: E402
+from ._onnx_trial import Fit, RotaryWatch, find_fit  # noqa: E402
 
 __all__ = ["model_step"]
 
-_examined: WeakKeyDictionary[Any, tuple[Graph, Fit]] = WeakKeyDictionary()  # by session
+_examined: WeakKeyDictionary[Any, tuple[Graph, Fit, RotaryWatch]] = WeakKeyDictionary()
 
 
 def model_step(
@@ -49,12 +49,13 @@ class _SessionStep(CachedStep[Array]):
     def __init__(self, session: Any, prompts: list[Ints]) -> None:
         super().__init__(len(prompts))
         self._session = session  # the graph holds it only weakly
-        graph, fit = _examine(session)
+        graph, fit, self._rotary = _examine(session)
         if not fit.serves_unequal_prompts and len(set(map(len, prompts))) > 1:
             raise refusal("padding changes its logits; batch only prompts of equal length")
         for prompt in prompts:
             if prompt.min() < 0 or prompt.max() >= graph.vocabulary_size:
                 raise ValueError(f"input_ids must be from 0 to {graph.vocabulary_size - 1}")
+        self._shortest, self._longest = min(map(len, prompts)), max(map(len, prompts))
         # One at a time: no work goes into padding, and a graph returns every position's logits.
         logits, caches = zip(*map(graph.read_prompt, prompts), strict=True)
         self._first_logits = np.stack(logits)
@@ -64,13 +65,14 @@ class _SessionStep(CachedStep[Array]):
         return self._first_logits.copy()
 
     def _extend(self, extension: Extension) -> Array:
+        self._rotary.check(self._shortest, self._longest + extension.depth)
         return self._cache.extend(*extension)
 
 
-def _examine(session: Any) -> tuple[Graph, Fit]:
+def _examine(session: Any) -> tuple[Graph, Fit, RotaryWatch]:
     if session not in _examined:
         graph = Graph(proxy(session))  # or the entry would keep its own key alive
-        _examined[session] = graph, find_fit(graph)
+        _examined[session] = graph, find_fit(graph), RotaryWatch(graph)
     return _examined[session]
 
 

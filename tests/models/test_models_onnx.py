@@ -89,7 +89,7 @@ def session_of(body, more_inputs="", head=HEAD, dtype=np.float32, names=None):
     model, rng = onnx.parser.parse_model(text), np.random.default_rng(0)
     shapes = {
         "embeddings": (VOCABULARY, HEAD),
-        "places": (64, HEAD),
+        "places": (2100, HEAD),
         "unembeddings": (HEAD, VOCABULARY),
     }
     for name, shape in shapes.items():
@@ -162,6 +162,30 @@ def test_callbacks_on_one_session_reuse_memory_without_disturbing_each_other():
 def test_an_interrupted_or_repeated_step_gives_the_same_logits(name):
     session = GRAPHS[name]()
     assert_survives_interrupts(lambda: model_step(session, PROMPTS), batch=3)
+
+
+SHIFTS_PAST_1024 = """
+    switch = Constant<value = int64 {1024}>()
+    is_long = Greater(total, switch)
+    shift = CastLike(is_long, position_ids)
+    positions = Add(position_ids, shift)
+"""
+
+
+def test_positions_may_not_change_their_meaning_under_the_cache():
+    def decode(session, lengths, max_length):
+        prompts = [[5] * length for length in lengths]
+        step = model_step(session, prompts)
+        results = sbs.greedy_search(step, max_length=max_length, batch=len(prompts))
+        assert_scored_right(session, prompts, results)
+
+    decode(concatenating(), [1022, 3], 5)
+    session = concatenating(SHIFTS_PAST_1024)
+    decode(session, [1022], 3)  # the graph reads 1,024 tokens
+    decode(session, [1025], 3)
+    for lengths, max_length in ([1022], 4), ([1024], 2), ([1025, 3], 2):
+        with pytest.raises(ValueError, match="rotary frequencies change past 1024 tokens"):
+            decode(session, lengths, max_length)
 
 
 def test_a_graph_that_padding_would_shift_takes_only_equal_prompts():
