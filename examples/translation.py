@@ -1,7 +1,7 @@
 """Translate with t5-small by greedy, beam and stochastic beam search, under a length limit.
 
-A translation may have at most 1.2 times as many tokens as the encoder read. All three searches use
-one callback, so the encoder runs once.
+German takes up to 1.5 times as many tokens as the encoder read, and a runner-up can take more, so
+the limit is twice as many and ten. All three searches use one callback, so the encoder runs once.
 """
 
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
@@ -22,7 +22,7 @@ def main() -> None:
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     model = AutoModelForSeq2SeqLM.from_pretrained(MODEL)
     inputs = tokenizer([TASK + source for source in SOURCES], padding=True, return_tensors="pt")
-    limits = sbs.length_limit(inputs["attention_mask"].sum(dim=1), ratio=1.2)
+    limits = sbs.length_limit(inputs["attention_mask"].sum(dim=1), ratio=2, extra=10)
 
     step = model_step(model, **inputs)
     options = {"max_length": limits, "eos": tokenizer.eos_token_id, "batch": len(SOURCES)}

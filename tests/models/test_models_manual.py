@@ -31,6 +31,7 @@ def test_continuations():
 def test_translation():
     output = example("translation.py")
     assert re.search(r"greedy .* Das Haus ist wunderbar\.\n", output)
+    assert " ...\n" not in output
     assert [output.count(f"  {name} ") for name in ("greedy", "beam", "stochastic")] == [3, 12, 12]
 
 
@@ -43,4 +44,5 @@ def test_the_manual_runs_from_top_to_bottom(tmp_path, monkeypatch):
         exec(block, names)
     assert len(names["sequences"].unique(dim=0)) == 16
     assert names["output"].input_indices.tolist() == [0, 0, 1, 1]
+    assert names["translations"].finished.all()
     assert [len(names[name]) for name in ("translations", "transcripts", "stories")] == [4, 4, 8]
