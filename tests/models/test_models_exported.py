@@ -31,7 +31,7 @@ EXPORTS = {
     "genai": (SMOLLM2, export_with_genai),
     "genai, last logits only": (
         SMOLLM2,
-        lambda name: export_with_genai(name, "prune_lm_head=true"),
+        lambda name: export_with_genai(name, "prune_lm_head=true", "windowed_kv_cache=false"),
     ),
     "optimum": (SMOLLM2, export_with_optimum),
     "optimum, gpt2": (DISTILGPT2, export_with_optimum),

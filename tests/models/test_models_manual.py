@@ -36,7 +36,8 @@ def test_translation():
 
 
 def test_the_manual_runs_from_top_to_bottom(tmp_path, monkeypatch):
-    (tmp_path / "smollm2-onnx").symlink_to(export_with_genai(SMOLLM2, "prune_lm_head=true").parent)
+    graph = export_with_genai(SMOLLM2, "prune_lm_head=true", "windowed_kv_cache=false")
+    (tmp_path / "smollm2-onnx").symlink_to(graph.parent)
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/models.md").read_text(), re.DOTALL)
     names = {}
