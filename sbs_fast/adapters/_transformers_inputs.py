@@ -177,9 +177,9 @@ class Encoded:
     def at_start(self) -> dict[str, Any]:
         return {"encoder_outputs": self._outputs, "attention_mask": self._mask}
 
-    def for_rows(self, input_indices: Tensor) -> dict[str, Any]:
+    def for_rows(self, input_indices: Tensor, lazily: bool) -> dict[str, Any]:
         def select(tensor: Tensor) -> Tensor:
-            if not tensor.is_floating_point():
+            if not (lazily and tensor.is_floating_point()):
                 return tensor[input_indices]
             # Once cross-attention is cached, most decoders read only the shape.
             shape = (len(input_indices), *tensor.shape[1:])

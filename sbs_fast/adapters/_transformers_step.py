@@ -101,7 +101,8 @@ class ModelStep(CachedStep[Tensor]):
         input_indices = torch.from_numpy(owners)
         arguments = self._prompts.continued(input_indices, self._tokens)
         if self._encoded:
-            arguments |= self._encoded.for_rows(input_indices)
+            # torch.compile cannot take a stand-in as an argument.
+            arguments |= self._encoded.for_rows(input_indices, lazily=not self._is_compiled)
         logits, _ = self._forward(depth, arguments, cache=self._cache, next_sequence_length=1)
         if not all(cache.is_at(depth) for cache in self._caches):
             raise refusal(self._model, f"it did not extend its cache at depth {depth}")

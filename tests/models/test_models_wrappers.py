@@ -75,6 +75,14 @@ def test_a_model_compiled_in_place_at_a_size_that_suits_onednn(monkeypatch, part
     assert_scored_right(plain, UNEQUAL, results)
 
 
+def test_an_encoder_decoder_compiled_in_place():
+    model = tiny_t5()
+    torch.compiler.reset()
+    model.compile(backend="eager")
+    step = model_step(model, **batch_for(model, UNEQUAL))
+    assert_scored_right(tiny_t5(), UNEQUAL, sbs.beam_search(step, 3, max_length=3, batch=3))
+
+
 @pytest.mark.parametrize(
     ("config", "reason"),
     [
