@@ -1,8 +1,8 @@
 """The step callback for a transformers model."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from typing import Any
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -16,6 +16,8 @@ from ._transformers_cache import RowCache, obstacle
 from ._transformers_inputs import Encoded, Prompts
 from ._transformers_model import accepts, check_evaluating, decodable, has_compiled_parts, refusal
 
+Result = TypeVar("Result")
+
 
 class ModelStep(CachedStep[Tensor]):
     """Runs the encoder and the prompts when it is made, and one token for each row after that."""
@@ -26,9 +28,8 @@ class ModelStep(CachedStep[Tensor]):
         self._is_compiled = has_compiled_parts(model)
         device = model.device.type
         self._autocast = device, torch.get_autocast_dtype(device), torch.is_autocast_enabled(device)
-        with self._modes():
-            self._read_inputs(model, inputs)
-            self._read_prompts()
+        self._in_own_modes(self._read_inputs, model, inputs)
+        self._in_own_modes(self._read_prompts)
         super().__init__(len(self._prompts))
 
     @property
@@ -37,14 +38,12 @@ class ModelStep(CachedStep[Tensor]):
         return self._first_logits.element_size() < 4
 
     def __call__(self, beams: Beams) -> Tensor:
-        with self._modes():
-            return super().__call__(beams)
+        return self._in_own_modes(super().__call__, beams)
 
-    @contextmanager
-    def _modes(self) -> Iterator[None]:
+    def _in_own_modes(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """The cache is written in the modes that it was made in, whatever the caller's are."""
         with torch.inference_mode(False), torch.no_grad(), torch.autocast(*self._autocast):
-            yield
+            return function(*arguments)
 
     def _read_inputs(self, model: Any, inputs: dict[str, Any]) -> None:
         inputs = {name: value for name, value in inputs.items() if value is not None}
