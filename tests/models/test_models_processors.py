@@ -25,6 +25,7 @@ def test_cold_sampling_gives_the_greedy_sequence(llama, more):
 
 
 def test_cold_sampling_has_runners_up_with_or_without_scores(llama):
+    llama.lm_head.register_forward_hook(lambda _, __, logits: logits - 50)
     options = {"temperature": 1e-5, "seed": 1}
     assert torch.equal(sample(llama, **options, **EVERYTHING).sequences, sample(llama, **options))
 
