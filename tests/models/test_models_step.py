@@ -26,8 +26,7 @@ from torch_checks import (
     tiny_t5,
 )
 
-from sbs_fast.adapters import _torch_linear
-from sbs_fast.adapters.transformers import model_step
+from sbs_fast.adapters.transformers import _linear, model_step
 
 BUILDERS = {
     "llama": lambda: tiny("llama"),
@@ -216,7 +215,7 @@ def test_threads_share_a_model(llama):
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN")
 def test_products_sent_to_onednn_are_right(monkeypatch):
-    monkeypatch.setattr(_torch_linear, "_onednn_is_faster", lambda: True)
+    monkeypatch.setattr(_linear, "_onednn_is_faster", lambda: True)
     model = tiny("llama", hidden_size=512, intermediate_size=2048, mlp_bias=True)
     torch.nn.init.normal_(model.model.layers[0].mlp.up_proj.bias)
     with torch.profiler.profile() as profile:

@@ -21,8 +21,7 @@ from torch_checks import (
     tiny_t5,
 )
 
-from sbs_fast.adapters import _torch_linear
-from sbs_fast.adapters.transformers import generate, model_step
+from sbs_fast.adapters.transformers import _linear, generate, model_step
 
 CAUSAL, SEQ2SEQ = {"task_type": "CAUSAL_LM"}, {"task_type": "SEQ_2_SEQ_LM"}
 VIRTUAL = {"num_virtual_tokens": 3}
@@ -62,7 +61,7 @@ def test_a_wrapped_model_is_decoded_right(name):
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN")
 @pytest.mark.parametrize("part", ["model", "forward", "layer"])
 def test_a_model_compiled_in_place_at_a_size_that_suits_onednn(monkeypatch, part):
-    monkeypatch.setattr(_torch_linear, "_onednn_is_faster", lambda: True)
+    monkeypatch.setattr(_linear, "_onednn_is_faster", lambda: True)
     model, plain = (tiny("llama", hidden_size=512, intermediate_size=2048) for _ in range(2))
     torch.compiler.reset()
     if part == "model":

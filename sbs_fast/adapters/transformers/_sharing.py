@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._arrays import Ints
-from ._rows import rows_by_input
+from ..._arrays import Ints
+from .._rows import rows_by_input
 
 _DESCRIPTIONS = frozenset(
     [getattr(Tensor, name).__get__ for name in ("shape", "dtype", "device", "ndim")]

@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
-from .._arrays import Ints
+from ..._arrays import Ints
 
 Array: TypeAlias = NDArray[Any]
 

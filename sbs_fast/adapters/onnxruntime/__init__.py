@@ -6,15 +6,15 @@ from weakref import WeakKeyDictionary, proxy
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arrays import Ints, as_numpy
-from .._beams import StepFunction
-from ._cached_step import CachedStep, Extension
-from ._versions import require
+from ..._arrays import Ints, as_numpy
+from ..._beams import StepFunction
+from .._cached_step import CachedStep, Extension
+from .._versions import require
 
 require("onnxruntime")
 
-from ._onnx_graph import Array, Graph, refusal  # noqa: E402
-from ._onnx_trial import Fit, RotaryWatch, find_fit  # noqa: E402
+from ._session_graph import Array, Graph, refusal  # noqa: E402
+from ._session_trial import Fit, RotaryWatch, find_fit  # noqa: E402
 
 __all__ = ["model_step"]
 

@@ -9,9 +9,9 @@ from torch import Tensor
 from transformers import cache_utils
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
-from .._arrays import Ints
-from ._rows import NO_MOVES, Moves, RowBuffer, grouped, parents_of
-from ._torch_sharing import Layout, SplitStates
+from ..._arrays import Ints
+from .._rows import NO_MOVES, Moves, RowBuffer, grouped, parents_of
+from ._sharing import Layout, SplitStates
 
 # Exact types, since a subclass may hold state that we would not move.
 _KEY_VALUE_LAYERS = (DynamicLayer, DynamicSlidingWindowLayer)

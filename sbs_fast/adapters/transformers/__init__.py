@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from .._beams import StepFunction
-from ._versions import require
+from ..._beams import StepFunction
+from .._versions import require
 
 require("torch", "transformers")
 
-from ._transformers_generate import GenerateOutput, generate  # noqa: E402
-from ._transformers_step import ModelStep  # noqa: E402
+from ._generate import GenerateOutput, generate  # noqa: E402
+from ._step import ModelStep  # noqa: E402
 
 __all__ = ["GenerateOutput", "generate", "model_step"]
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._arrays import Ints
-from ._onnx_caches import ConcatenatedCache, InPlaceCache
-from ._onnx_graph import Array, Graph, refusal
-from ._rows import NO_MOVES
+from ..._arrays import Ints
+from .._rows import NO_MOVES
+from ._session_caches import ConcatenatedCache, InPlaceCache
+from ._session_graph import Array, Graph, refusal
 
 # Errors relative to the spread of the values. Between a cached and an uncached pass, the logits
 # measured 2e-6 apart in float32, 0.05 with 4-bit weights and 0.3 with dynamic 8-bit quantisation.

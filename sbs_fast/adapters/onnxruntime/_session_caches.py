@@ -5,9 +5,9 @@ from itertools import chain
 
 import numpy as np
 
-from .._arrays import Ints
-from ._onnx_graph import Array, Graph
-from ._rows import Moves, RowBuffer, grouped, parents_of
+from ..._arrays import Ints
+from .._rows import Moves, RowBuffer, grouped, parents_of
+from ._session_graph import Array, Graph
 
 
 class InPlaceCache:

@@ -9,20 +9,20 @@ import transformers as hf
 from torch import Tensor
 from transformers.utils.generic import ModelOutput
 
-from .. import _checks
-from .._likeliest import beam_search, greedy_search
-from .._seeds import Seeds
-from .._stochastic import stochastic_beam_search
-from ._transformers_grid import ProcessedStep, Trail, along
-from ._transformers_inputs import default_positions
-from ._transformers_model import accepts
-from ._transformers_processors import (
+from ... import _checks
+from ..._likeliest import beam_search, greedy_search
+from ..._seeds import Seeds
+from ..._stochastic import stochastic_beam_search
+from ._grid import ProcessedStep, Trail, along
+from ._inputs import default_positions
+from ._model import accepts
+from ._processors import (
     applied_temperature,
     take_native_options,
 )
-from ._transformers_refusals import check_config, check_counts, check_withheld_arguments
-from ._transformers_row_state import refuse_known_stateful
-from ._transformers_step import ModelStep
+from ._refusals import check_config, check_counts, check_withheld_arguments
+from ._row_state import refuse_known_stateful
+from ._step import ModelStep
 
 
 @dataclass

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from transformers import EncoderDecoderCache
 
-from .._beams import Beams
-from ._cached_step import CachedStep, Extension
-from ._rows import parents_of
-from ._torch_linear import fast_linear
-from ._transformers_cache import RowCache, obstacle
-from ._transformers_inputs import Encoded, Prompts
-from ._transformers_model import accepts, check_evaluating, decodable, has_compiled_parts, refusal
+from ..._beams import Beams
+from .._cached_step import CachedStep, Extension
+from .._rows import parents_of
+from ._cache import RowCache, obstacle
+from ._inputs import Encoded, Prompts
+from ._linear import fast_linear
+from ._model import accepts, check_evaluating, decodable, has_compiled_parts, refusal
 
 Result = TypeVar("Result")
 

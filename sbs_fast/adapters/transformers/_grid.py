@@ -8,10 +8,10 @@ import torch
 import transformers as hf
 from torch import Tensor
 
-from .._arrays import Bools, Ints
-from .._beams import Beams, Step, StepFunction
-from ._rows import rows_by_input
-from ._transformers_row_state import call_checked
+from ..._arrays import Bools, Ints
+from ..._beams import Beams, Step, StepFunction
+from .._rows import rows_by_input
+from ._row_state import call_checked
 
 
 class Trail:

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._torch_sharing import StandIn
-from ._transformers_model import accepts, refusal
+from ._model import accepts, refusal
+from ._sharing import StandIn
 
 # Models that take no position ids and yet are blind to padding on the left.
 _PADS_WITHOUT_POSITIONS = frozenset(
