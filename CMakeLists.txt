@@ -33,7 +33,8 @@ execute_process(
 include_directories(csrc sbs_fast/include)
 include_directories(SYSTEM "${xsimd_include}")
 
-file(GLOB core_sources CONFIGURE_DEPENDS csrc/threads/*.cpp csrc/sampling/*.cpp csrc/search/*.cpp)
+file(GLOB core_sources CONFIGURE_DEPENDS
+  csrc/threads/*.cpp csrc/sampling/*.cpp csrc/search/*.cpp csrc/attention/*.cpp)
 add_library(sbs STATIC csrc/simd/dispatch.cpp ${core_sources})
 find_package(Threads REQUIRED)
 target_link_libraries(sbs PUBLIC Threads::Threads)

@@ -26,10 +26,12 @@ inline void require(bool condition, const char* message) {
 template <class... Types>
 py::class_<Types...> bind_class(py::module_& module, const char* name) {
   return py::class_<Types...>(module, name).def("__reduce_ex__", [](py::handle, py::handle) {
-    throw py::type_error("a search in progress, a sampler or a NativeStep cannot be pickled");
+    throw py::type_error(
+        "a search in progress, a sampler, a NativeStep or a loaded model cannot be pickled");
   });
 }
 
+void bind_attention(py::module_&);
 void bind_flat(py::module_&);
 void bind_native_step(py::module_&);
 void bind_results(py::module_&);

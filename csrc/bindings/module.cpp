@@ -23,4 +23,5 @@ PYBIND11_MODULE(_core, module) {
   bind_results(module);
   bind_search(module);
   bind_flat(module);
+  bind_attention(module);
 }

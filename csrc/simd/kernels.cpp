@@ -1,6 +1,7 @@
 // Compiled once for each instruction set, with SBS_ISA_<name>, SBS_ISA_NAME and SBS_KERNELS set.
 #include "simd/kernels.hpp"
 
+#include "simd/attention_kernels.hpp"
 #include "simd/gumbel_kernels.hpp"
 #include "simd/selection_kernels.hpp"
 #include "simd/tile_kernels.hpp"
@@ -24,6 +25,10 @@ extern const Kernels SBS_KERNELS = {
     .tile_masses_from = tile_masses_from,
     .map_gumbel = map_gumbel,
     .bound_perturbed = bound_perturbed,
+    .stage_head = stage_head,
+    .score_keys = score_keys,
+    .weigh_scores = weigh_scores,
+    .mix_values = mix_values,
 };
 
 }  // namespace sbs

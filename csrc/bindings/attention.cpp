@@ -1,0 +1,97 @@
+// Slots change only while the GIL is held. The caller runs one call of an attention at a time.
+#include "attention/attention.hpp"
+
+#include "bindings/bindings.hpp"
+
+namespace sbs {
+namespace {
+
+using namespace py::literals;
+
+// A plan with the slots that it reads.
+struct HeldPlan {
+  Plan plan;
+  py::object attention;
+  py::tuple rows, sources;
+};
+
+std::unique_ptr<Attention> make_attention(std::size_t query_heads, std::size_t key_heads,
+                                          std::size_t head_size, std::vector<float> scales,
+                                          std::vector<std::uint32_t> windows,
+                                          std::vector<float> frequencies, std::vector<float> bias,
+                                          bool halved, std::size_t threads) {
+  return std::make_unique<Attention>(Attention::Options{
+      query_heads, key_heads, head_size, std::move(scales), std::move(windows),
+      std::move(frequencies), std::move(bias), halved ? DType::bfloat16 : DType::float32, threads});
+}
+
+HeldPlan make_plan(const py::object& self, const py::list& rows,
+                   const std::optional<py::list>& sources) {
+  const py::tuple own(rows), read = sources ? py::tuple(*sources) : py::tuple();
+  require(!sources || read.size() == own.size(), "one source for each part");
+  std::vector<Plan::Part> parts;
+  for (std::size_t i = 0; i < own.size(); ++i) {
+    parts.push_back(
+        {own[i].cast<const Slots*>(), sources ? &read[i].cast<const Slots&>() : nullptr});
+  }
+  return {self.cast<const Attention&>().plan(parts), self, own, read};
+}
+
+Attention::Matrix view(const DenseArray<float>& matrix, std::size_t first_column) {
+  require(matrix.ndim() == 2 && first_column <= static_cast<std::size_t>(matrix.shape(1)),
+          "the matrix has no such column");
+  const std::size_t rows = matrix.shape(0), columns = matrix.shape(1);
+  return {matrix.data() + first_column, rows, columns - first_column, columns};
+}
+
+void store(Attention& self, std::size_t layer, const HeldPlan& held,
+           const DenseArray<float>& matrix, std::size_t first_column) {
+  const Attention::Matrix keys_and_values = view(matrix, first_column);
+  const CoreCall call(0);
+  self.store(layer, held.plan, keys_and_values);
+}
+
+py::array_t<float> attend(Attention& self, std::size_t layer, const HeldPlan& held,
+                          const DenseArray<float>& matrix) {
+  const Attention::Matrix queries = view(matrix, 0);
+  py::array_t<float> mixed({queries.rows, self.options().query_heads * self.options().head_size});
+  float* out = mixed.mutable_data();
+  const CoreCall call(self.nanoseconds(held.plan));
+  self.attend(layer, held.plan, queries, out);
+  return mixed;
+}
+
+py::array_t<std::int64_t> positions(const HeldPlan& held) {
+  py::array_t<std::int64_t> values(held.plan.rows.size());
+  std::ranges::transform(held.plan.rows, values.mutable_data(), &Plan::Row::position);
+  return values;
+}
+
+}  // namespace
+
+void bind_attention(py::module_& module) {
+  bind_class<Slots>(module, "Slots")
+      .def("__len__", [](const Slots& self) { return self.list().size(); })
+      .def("chain", &Slots::chain, "count"_a)
+      .def("slice", &Slots::slice, "begin"_a, "end"_a)
+      .def(
+          "children",
+          [](const Slots& self, const DenseArray<std::int64_t>& places) {
+            return self.children({places.data(), static_cast<std::size_t>(places.size())});
+          },
+          "places"_a);
+  bind_class<HeldPlan>(module, "Plan").def("positions", positions);
+  bind_class<Attention>(module, "Attention")
+      .def(py::init(&make_attention), py::kw_only(), "query_heads"_a, "key_heads"_a, "head_size"_a,
+           "scales"_a, "windows"_a, "frequencies"_a, "bias"_a, "halved"_a, "threads"_a)
+      .def("no_slots", &Attention::no_slots)
+      .def("plan", make_plan, "rows"_a, "sources"_a = py::none())
+      .def("store", store, "layer"_a, "plan"_a, "matrix"_a, "first_column"_a)
+      .def("attend", attend, "layer"_a, "plan"_a, "matrix"_a)
+      .def_property_readonly("slot_bytes",
+                             [](const Attention& self) { return self.pool().slot_bytes(); })
+      .def_property_readonly("slots_in_use",
+                             [](const Attention& self) { return self.pool().in_use(); });
+}
+
+}  // namespace sbs
