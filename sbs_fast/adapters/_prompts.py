@@ -1,0 +1,46 @@
+"""Reads the token prompts that users pass, for engines that take them as arrays."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._arrays import Ints, as_numpy
+
+
+def unpadded(tokens: Any, mask: Any, prefix: str = "") -> list[Ints]:
+    """Take one prompt, several of any lengths, or a padded array with its mask.
+
+    Errors name them `input_ids` and `attention_mask`, after `prefix`.
+    """
+    name, mask_name = f"{prefix}input_ids", f"{prefix}attention_mask"
+    prompts = _lines(name, tokens)
+    if mask is not None:
+        masks = _lines(mask_name, mask)
+        if list(map(len, masks)) != list(map(len, prompts)):
+            raise ValueError(f"{mask_name} must have the shape of {name}")
+        prompts = [prompt[kept != 0] for prompt, kept in zip(prompts, masks, strict=True)]
+    for index, prompt in enumerate(prompts):
+        if len(prompt) == 0:
+            raise ValueError(f"each prompt needs a token, and prompt {index} has none")
+        if prompt.dtype.kind not in "iu":
+            raise TypeError(f"{name} must be integers, not {prompt.dtype}")
+    return [prompt.astype(np.int64) for prompt in prompts]  # copies, which the caller cannot change
+
+
+def check_vocabulary(name: str, prompts: list[Ints], size: int) -> None:
+    for prompt in prompts:
+        if prompt.min() < 0 or prompt.max() >= size:
+            raise ValueError(f"{name} must be from 0 to {size - 1}")
+
+
+def _lines(name: str, value: Any) -> list[NDArray[Any]]:
+    if isinstance(value, str) or (isinstance(value, list) and value and isinstance(value[0], str)):
+        raise TypeError(f"{name} must be tokens, not text; encode it with the model's tokenizer")
+    if isinstance(value, list | tuple) and value and np.ndim(value[0]) > 0:
+        lines = [as_numpy(name, line) for line in value]
+    else:
+        lines = list(np.atleast_2d(as_numpy(name, value)))
+    if not lines or any(line.ndim != 1 for line in lines):
+        raise ValueError(f"{name} must be one sequence, or one sequence for each input")
+    return lines

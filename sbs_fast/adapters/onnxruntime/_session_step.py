@@ -1,0 +1,43 @@
+"""The step callback for a session of another exporter's graph."""
+
+from typing import Any
+from weakref import WeakKeyDictionary, proxy
+
+import numpy as np
+
+from ..._arrays import Ints
+from .._cached_step import CachedStep, Extension
+from .._prompts import check_vocabulary
+from ._session_graph import Array, Graph, refusal
+from ._session_trial import Fit, RotaryWatch, find_fit
+
+_examined: WeakKeyDictionary[Any, tuple[Graph, Fit, RotaryWatch]] = WeakKeyDictionary()
+
+
+class SessionStep(CachedStep[Array]):
+    def __init__(self, session: Any, prompts: list[Ints]) -> None:
+        super().__init__(len(prompts))
+        self._session = session  # the graph holds it only weakly
+        graph, fit, self._rotary = _examine(session)
+        if not fit.serves_unequal_prompts and len(set(map(len, prompts))) > 1:
+            raise refusal("padding changes its logits; batch only prompts of equal length")
+        check_vocabulary("input_ids", prompts, graph.vocabulary_size)
+        self._shortest, self._longest = min(map(len, prompts)), max(map(len, prompts))
+        # One at a time: no work goes into padding, and a graph returns every position's logits.
+        logits, caches = zip(*map(graph.read_prompt, prompts), strict=True)
+        self._first_logits = np.stack(logits)
+        self._cache = fit.kind(graph, list(caches))
+
+    def _start(self) -> Array:
+        return self._first_logits.copy()
+
+    def _extend(self, extension: Extension) -> Array:
+        self._rotary.check(self._shortest, self._longest + extension.depth)
+        return self._cache.extend(*extension)
+
+
+def _examine(session: Any) -> tuple[Graph, Fit, RotaryWatch]:
+    if session not in _examined:
+        graph = Graph(proxy(session))  # or the entry would keep its own key alive
+        _examined[session] = graph, find_fit(graph), RotaryWatch(graph)
+    return _examined[session]
