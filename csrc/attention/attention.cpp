@@ -183,21 +183,22 @@ void Attention::attend(std::size_t layer, const Plan& plan, const Matrix& querie
   const std::size_t threads = workers_.threads_for(nanoseconds(plan)), groups = plan.groups.size();
   if (scratch_.size() < threads) scratch_.resize(threads);
   // Head by head, since neighbouring groups often read the same slots.
-  workers_.for_ranges(groups * options_.key_heads, threads,
-                      [&](std::size_t begin, std::size_t end, std::size_t worker) {
-                        for (std::size_t i = begin; i < end; ++i) {
-                          Task(*this, layer, plan, plan.groups[i % groups], i / groups,
-                               scratch_[worker])
-                              .run(queries, out);
-                        }
-                      });
+  const auto run = [&](std::size_t begin, std::size_t end, std::size_t worker) {
+    for (std::size_t i = begin; i < end; ++i) {
+      Task(*this, layer, plan, plan.groups[i % groups], i / groups, scratch_[worker])
+          .run(queries, out);
+    }
+  };
+  workers_.for_ranges(groups * options_.key_heads, threads, run);
+  const std::size_t width = options_.query_heads * options_.head_size;
+  std::fill(out + plan.rows.size() * width, out + queries.rows * width, 0.f);
 }
 
 void Attention::check(std::size_t layer, const Plan& plan, const Matrix& matrix,
                       std::size_t heads) const {
   if (layer >= options_.scales.size()) throw std::invalid_argument("no such layer");
   if (plan.read_pool != pool_.get()) throw std::invalid_argument("the plan is another attention's");
-  if (matrix.rows != plan.rows.size() || matrix.columns < heads * options_.head_size) {
+  if (matrix.rows < plan.rows.size() || matrix.columns < heads * options_.head_size) {
     throw std::invalid_argument("the matrix does not fit the plan's rows and the heads");
   }
 }

@@ -39,7 +39,7 @@ class Attention {
   // Writes each row's keys, and the values that follow them, into its slot.
   void store(std::size_t layer, const Plan&, const Matrix& keys_and_values);
 
-  // `out` has room for the queries' heads of every row.
+  // `out` has room for the queries' heads of every row. Rows beyond the plan's get zeros.
   void attend(std::size_t layer, const Plan&, const Matrix& queries, float* out);
 
   // A rough cost of `attend`, for deciding on threads.

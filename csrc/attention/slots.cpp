@@ -64,8 +64,21 @@ Slots Slots::children(std::span<const std::int64_t> places) const {
 
 Slots Slots::slice(std::size_t begin, std::size_t end) const {
   if (begin > end || end > list_.size()) throw std::invalid_argument("no such range of slots");
+  return holding(list().subspan(begin, end - begin));
+}
+
+Slots Slots::ancestor(std::uint32_t position) const {
+  if (list_.empty() || position > pool_->position(list_.back())) {
+    throw std::invalid_argument("no slot has that position");
+  }
+  Slot slot = list_.back();
+  while (pool_->position(slot) > position) slot = pool_->parent(slot);
+  return holding({&slot, 1});
+}
+
+Slots Slots::holding(std::span<const Slot> list) const {
   Slots slots(pool_);
-  slots.list_.assign(list_.begin() + begin, list_.begin() + end);
+  slots.list_.assign(list.begin(), list.end());
   for (const Slot slot : slots.list_) ++pool_->nodes_[slot].holders;
   return slots;
 }

@@ -62,6 +62,8 @@ class Slots {
   Slots chain(std::size_t count) const;
   // A new child for each of the given places in this list.
   Slots children(std::span<const std::int64_t> places) const;
+  // The slot at this position on the path to our last.
+  Slots ancestor(std::uint32_t position) const;
   Slots slice(std::size_t begin, std::size_t end) const;
 
   std::span<const Slot> list() const { return list_; }
@@ -69,6 +71,7 @@ class Slots {
 
  private:
   Slots with_room(std::size_t count) const;
+  Slots holding(std::span<const Slot>) const;
 
   std::shared_ptr<SlotPool> pool_;
   std::vector<Slot> list_;

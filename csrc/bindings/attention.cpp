@@ -73,6 +73,7 @@ void bind_attention(py::module_& module) {
   bind_class<Slots>(module, "Slots")
       .def("__len__", [](const Slots& self) { return self.list().size(); })
       .def("chain", &Slots::chain, "count"_a)
+      .def("ancestor", &Slots::ancestor, "position"_a)
       .def("slice", &Slots::slice, "begin"_a, "end"_a)
       .def(
           "children",

@@ -1,6 +1,7 @@
 #include "bindings/bindings.hpp"
 #include "sampling/noise.hpp"
 #include "simd/dispatch.hpp"
+#include "threads/workers.hpp"
 
 PYBIND11_MODULE(_core, module) {
   using namespace sbs;
@@ -12,6 +13,7 @@ PYBIND11_MODULE(_core, module) {
     for (const Kernels* supported : supported_kernels()) names.emplace_back(supported->name);
     return names;
   });
+  module.def("usable_cpus", usable_cpus);
   module.def("spread_seed", [](std::uint64_t seed, std::uint64_t start, std::size_t count) {
     std::vector<std::uint64_t> seeds(count);
     for (std::size_t i = 0; i < count; ++i) seeds[i] = Noise::spread(seed, start + i);

@@ -22,14 +22,6 @@ using namespace std::chrono_literals;
 // Starting and joining a thread costs more than waking one.
 constexpr double kNanosecondsBeforeStarting = 300e3;
 
-std::size_t usable_cpus() {
-#if defined(__linux__)
-  cpu_set_t cpus;
-  if (sched_getaffinity(0, sizeof cpus, &cpus) == 0) return CPU_COUNT(&cpus);
-#endif
-  return std::max(1u, std::thread::hardware_concurrency());
-}
-
 // A thread's first throw allocates, and aborts the process if that fails. Doing it early lets a
 // later bad_alloc through. Returns false if memory has run out already.
 bool prepare_to_throw() {
@@ -71,6 +63,14 @@ class Job {
 };
 
 }  // namespace
+
+std::size_t usable_cpus() {
+#if defined(__linux__)
+  cpu_set_t cpus;
+  if (sched_getaffinity(0, sizeof cpus, &cpus) == 0) return CPU_COUNT(&cpus);
+#endif
+  return std::max(1u, std::thread::hardware_concurrency());
+}
 
 class Workers::Crew {
  public:

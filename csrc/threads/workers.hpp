@@ -7,6 +7,9 @@
 
 namespace sbs {
 
+// How many CPUs this process may run on.
+std::size_t usable_cpus();
+
 // Threads start when a job first pays for them, sleep between jobs, and end with `dismiss` or the
 // object. None outlives the work, so a later fork finds none; a child forked earlier starts anew.
 class Workers {

@@ -189,7 +189,7 @@ TEST(attention_checks_its_indices) {
   const Attention::Matrix matrix{numbers.data(), 2, 8, 8};
   const std::int64_t beyond[] = {0, 2}, negative[] = {-1};
   CHECK(is_refused([&] { rows.children(beyond); }) && is_refused([&] { rows.children(negative); }));
-  CHECK(is_refused([&] { rows.slice(1, 3); }));
+  CHECK(is_refused([&] { rows.slice(1, 3); }) && is_refused([&] { rows.ancestor(2); }));
   CHECK(is_refused([&] { ours.plan(Parts{{&other}}); }));
   CHECK(is_refused([&] { ours.plan(Parts{{&rows, &none}}); }));
   CHECK(is_refused([&] { ours.store(2, plan, matrix); }));
