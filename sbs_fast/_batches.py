@@ -1,15 +1,15 @@
 """Streams many inputs through a decoder, on threads, processes or a cluster."""
 
 import os
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Set, Sized
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Set
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from itertools import islice
 from typing import Any, TypeVar
 
 from . import _checks, _core, _seeds
 from ._seeds import Seed
+from ._streams import in_order, progress_bar
 
 Input = TypeVar("Input")
 Output = TypeVar("Output")
@@ -53,8 +53,8 @@ def map_batches(
         workers = 1 if executor is None else getattr(executor, "_max_workers", os.cpu_count() or 1)
     workers = _checks.integer("workers", workers, 1, 10**6)
     chunks = _chunks(iter(inputs), batch_size, _seeds.one(seed))
-    total = len(inputs) if isinstance(inputs, Sized) else None
-    return _stream(decode, chunks, workers, executor, _checks.flag("progress", progress), total)
+    bar = progress_bar(_checks.flag("progress", progress), inputs)
+    return _stream(decode, chunks, workers, executor, bar)
 
 
 _Chunk = tuple[range, list[Any], list[int]]  # positions, inputs and seeds
@@ -84,14 +84,10 @@ def _stream(
     chunks: Iterator[_Chunk],
     workers: int,
     executor: Executor | None,
-    progress: bool,
-    total: int | None,
+    bar: AbstractContextManager[Callable[[int], object]],
 ) -> Generator[Output, None, None]:
     with ExitStack() as stack:
-        if progress:
-            from tqdm.auto import tqdm
-
-            bar = stack.enter_context(tqdm(total=total, unit="input"))
+        count = stack.enter_context(bar)
         if executor is None and workers > 1:
             executor = stack.enter_context(ThreadPoolExecutor(workers))
         decoded = (
@@ -100,8 +96,7 @@ def _stream(
             else _decode_on(executor, decode, chunks, ahead=2 * workers)
         )
         for results in stack.enter_context(closing(decoded)):
-            if progress:
-                bar.update(len(results))
+            count(len(results))
             yield from results
 
 
@@ -120,27 +115,17 @@ def _decode_on(
     chunks: Iterator[_Chunk],
     ahead: int,
 ) -> Generator[list[Output], None, None]:
-    pending: deque[tuple[range, Future[list[Output]]]] = deque()
-    failure = None  # of reading or submitting, which waits for the chunks before it
-    try:
-        while True:
-            try:
-                for positions, inputs, seeds in islice(chunks, ahead - len(pending)):
-                    with _naming(positions):
-                        pending.append((positions, executor.submit(_decode, decode, inputs, seeds)))
-            except Exception as error:
-                failure, chunks = error, iter(())
-            if not pending:
-                break
-            positions, future = pending.popleft()
+    def submitted() -> Iterator[tuple[range, Future[list[Output]]]]:
+        for positions, inputs, seeds in chunks:
+            with _naming(positions):
+                future = executor.submit(_decode, decode, inputs, seeds)
+            yield positions, future
+
+    with closing(in_order(submitted(), ahead)) as tasks:
+        for positions, future in tasks:
             with _naming(positions):
                 results = future.result()
             yield results
-    finally:
-        for _, future in pending:
-            future.cancel()
-    if failure is not None:
-        raise failure
 
 
 def _decode(
