@@ -11,8 +11,10 @@ except ModuleNotFoundError as error:
     raise ImportError("sbs_fast is not built: run `pip install .` in its checkout") from error
 
 from . import _lazy, gumbel, trees
+from ._batcher import Batcher
 from ._batches import map_batches
 from ._beams import Beams, Step
+from ._engine import Engine
 from ._estimate import estimate
 from ._flat import beam_step, gumbel_top_k, stochastic_step, top_k
 from ._length import length_limit
@@ -24,11 +26,13 @@ from ._stochastic import StochasticBeamSearch, stochastic_beam_search
 from ._trie import Trie
 
 __version__ = "0.1.0"
-__getattr__ = _lazy.submodules(__name__, "adapters", "plot", "reference")
+__getattr__ = _lazy.submodules(__name__, "adapters", "export", "plot", "reference")
 
 __all__ = [
+    "Batcher",
     "BeamSearch",
     "Beams",
+    "Engine",
     "Hypotheses",
     "NativeStep",
     "Sampler",

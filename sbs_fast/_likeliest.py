@@ -34,12 +34,12 @@ class BeamSearch(Search):
     ) -> None:
         options = Options(max_length, batch, **common)
         core = options.setup.likeliest(
-            _checks.draw_count(k),
+            k := _checks.draw_count(k),
             _checks.real("length_penalty", length_penalty, -30, 30, "from -30 to 30"),
             _checks.flag("normalize", normalize),
             _stopping(early_stopping),
         )
-        super().__init__(core, options, options.state)
+        super().__init__(core, options, options.state, k)
 
     def result(self) -> Hypotheses | list[Hypotheses]:
         """Return the best sequences of a search that is done; with `batch`, for each input."""

@@ -63,8 +63,12 @@ class Options:
         if state is not None:
             _state.check_rows(state, self.inputs, self.state_axis)
             self.state = self.copy_state()
+        self._max_lengths = _checks.per_input(
+            "max_length", max_length, batch, 0, _checks.MOST_LENGTH
+        )
+        self._constraint = constraint
         self.setup = _core.Setup(
-            _checks.per_input("max_length", max_length, batch, 0, _checks.MOST_LENGTH),
+            self._max_lengths,
             [-1] * self.inputs
             if bos is None
             else _checks.per_input("bos", bos, batch, -(2**31), _checks.HIGHEST_TOKEN),
@@ -76,6 +80,11 @@ class Options:
             _checks.flag("record_tree", record_tree),
             _checks.thread_limit(threads),
         )
+
+    @property
+    def longest(self) -> int:
+        limit = max(self._max_lengths, default=0)
+        return limit if self._constraint is None else min(limit, self._constraint.depth)
 
     def copy_state(self) -> Any:
         if self.state is None:

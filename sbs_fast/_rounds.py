@@ -109,8 +109,9 @@ class Rounds:
         while core.found < total and self._has_more_than(core.found):
             if core.found <= self._given:
                 self._on_all_given()
-            search = core.resume(min(total, core.found + self._largest_round))
-            Search(search, self._options, self._options.copy_state())._run(self._step)
+            size = min(total - core.found, self._largest_round)
+            search = core.resume(core.found + size)
+            Search(search, self._options, self._options.copy_state(), size)._run(self._step)
             search.absorb()
 
     def _all_or_nothing(self, take: Callable[[], Output]) -> Output:

@@ -24,7 +24,8 @@ def _live(beams: Beams | None) -> Beams:
 class Search:
     """A search in progress, for one thread at a time."""
 
-    def __init__(self, core: _core.Search, options: Options, state: Any) -> None:
+    def __init__(self, core: _core.Search, options: Options, state: Any, k: int) -> None:
+        self._k = k
         self._core = core
         self._options = options
         rows = core.rows()
@@ -33,6 +34,21 @@ class Search:
         self._depth_seen: dict[int, int] = {}  # by thread, from reading `beams` until advancing
         # Holds the next state while the core may be ahead of `_beams`, where Ctrl-C can leave it.
         self._unfollowed: tuple[Any] | None = None
+
+    @property
+    def k(self) -> int:
+        """The most rows that an input can have."""
+        return self._k
+
+    @property
+    def max_length(self) -> int:
+        """The most tokens that any sequence can have, under its limit and its constraint."""
+        return self._options.longest
+
+    @property
+    def batch(self) -> int | None:
+        """The number of inputs, if `batch` was given."""
+        return self._options.batch
 
     @property
     def done(self) -> bool:

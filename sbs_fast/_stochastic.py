@@ -79,7 +79,7 @@ class StochasticBeamSearch(Search):
         k = _checks.draw_count(k)
         options = Options(max_length, batch, **common)
         self._sampling = Sampling(options, seed, top_k, top_p, min_p)
-        super().__init__(self._sampling.core.search(k), options, options.state)
+        super().__init__(self._sampling.core.search(k), options, options.state, k)
 
     def result(self) -> Samples | list[Samples]:
         """Return the sample of a search that is done; with `batch`, one for each input."""

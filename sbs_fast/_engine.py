@@ -1,0 +1,29 @@
+"""What a `Batcher` needs from a model."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol, runtime_checkable
+
+from ._beams import Beams
+
+
+@runtime_checkable
+class Engine(Protocol):
+    """A model that serves requests of any depths in one call.
+
+    A request is whatever `prepare` returns, and holds that input's cache.
+    """
+
+    def prepare(self, inputs: Any, max_length: int, /) -> Any:
+        """Check one input, and return its request or raise.
+
+        It runs on the thread that submits, perhaps during a `step`, so it leaves the model alone.
+        """
+
+    def step(self, requests: Sequence[Any], beams: Sequence[Beams], /) -> Sequence[Any]:
+        """Return for each request what a step callback would return for its `Beams`.
+
+        If it raises, it must leave the requests as they were: each is then tried alone.
+        """
+
+    def release(self, request: Any, /) -> None:
+        """Free what a request holds. It is called once, however the request ends."""
