@@ -1,0 +1,61 @@
+"""Keeps the slots of recent prompts, so that a later one computes only what is new."""
+
+from bisect import bisect_left
+
+import numpy as np
+
+from ... import _core
+from ..._arrays import Ints
+
+# Each request renews the start that it shares, so only the ends of old prompts are lost.
+_MOST_PROMPTS = 256
+
+
+class PrefixCache:
+    """Prompts that start alike share slots. In sorted order, each shares most with a neighbour."""
+
+    def __init__(self, no_slots: _core.Slots, most_tokens: int) -> None:
+        self._no_slots = no_slots
+        self._most_tokens = most_tokens
+        self.clear()
+
+    def clear(self) -> None:
+        self._ends: dict[bytes, _core.Slots] = {}  # each prompt's last slot, oldest first
+        self._sorted: list[bytes] = []
+        self._tokens = 0  # counting each shared one once
+
+    def add(self, prompt: Ints) -> tuple[_core.Slots, _core.Slots]:
+        """Return the prompt's last slot, and the slots at its end that the caller must fill."""
+        if len(prompt) == 0:
+            return self._no_slots, self._no_slots
+        key = prompt.tobytes()
+        shared, nearest = self._nearest(key)
+        known = self._ends[nearest].ancestor(shared - 1) if shared else self._no_slots
+        new = known.chain(len(prompt) - shared)
+        end = new.slice(len(new) - 1, len(new)) if len(new) else known
+        if self._ends.pop(key, None) is None:
+            self._sorted.insert(bisect_left(self._sorted, key), key)
+        self._ends[key] = end
+        self._tokens += len(new)
+        return end, new
+
+    def trim(self) -> None:
+        while self._tokens > self._most_tokens or len(self._ends) > _MOST_PROMPTS:
+            key = next(iter(self._ends))
+            del self._ends[key], self._sorted[bisect_left(self._sorted, key)]
+            self._tokens -= len(_tokens_of(key)) - self._nearest(key)[0]
+
+    def _nearest(self, key: bytes) -> tuple[int, bytes]:
+        place = bisect_left(self._sorted, key)
+        neighbours = self._sorted[max(place - 1, 0) : place + 1]
+        return max(((_shared_length(key, other), other) for other in neighbours), default=(0, b""))
+
+
+def _tokens_of(key: bytes) -> Ints:
+    return np.frombuffer(key, np.int64)
+
+
+def _shared_length(first: bytes, second: bytes) -> int:
+    size = min(len(first), len(second))
+    differs = _tokens_of(first[:size]) != _tokens_of(second[:size])
+    return int(differs.argmax()) if differs.any() else len(differs)

@@ -1,0 +1,94 @@
+"""Checks what users give an exported model, and turns it into one request for each input."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ... import _core
+from ..._arrays import Ints, as_doubles
+from .._prompts import check_vocabulary, unpadded
+from ._folder import Manifest
+
+
+@dataclass(eq=False)
+class Request:
+    """One input, and the slots that it holds while it runs.
+
+    Attributes:
+        prompt: What the decoder reads first.
+        source: What the encoder reads, if there is one.
+        rows: The slots of the last step's rows.
+    """
+
+    prompt: Ints
+    source: NDArray[Any] | None = None
+    encoded: _core.Slots | None = None
+    rows: _core.Slots | None = None
+
+
+def make_requests(
+    manifest: Manifest,
+    input_ids: Any = None,
+    attention_mask: Any = None,
+    decoder_input_ids: Any = None,
+    input_features: Any = None,
+    **unknown: Any,
+) -> list[Request]:
+    if unknown:
+        raise TypeError(f"an exported model has no use for {', '.join(unknown)}")
+    if manifest.features:  # their mask changes nothing in transformers either
+        given = input_ids if input_features is None else input_features
+        inputs: list[NDArray[Any]] = _features(given, tuple(manifest.features))
+    elif input_ids is None or input_features is not None:
+        raise TypeError("this model reads input_ids")
+    else:
+        inputs = unpadded(input_ids, attention_mask)
+    if "encoder" not in manifest.attentions:
+        if decoder_input_ids is not None:
+            raise TypeError("this model has no encoder, so it takes no decoder_input_ids")
+        check_vocabulary("input_ids", inputs, manifest.vocab_size)
+        return [Request(prompt) for prompt in inputs]
+
+    if not manifest.features:
+        check_vocabulary("input_ids", inputs, manifest.source_vocab_size)
+        if (longest := max(map(len, inputs))) > manifest.max_source:
+            raise ValueError(
+                f"an input of {longest:,} tokens is too long: the model's encoder reads at most "
+                f"{manifest.max_source:,}"
+            )
+    start = manifest.start_tokens if decoder_input_ids is None else decoder_input_ids
+    prompts = unpadded(start, None, "decoder_")
+    check_vocabulary("decoder_input_ids", prompts, manifest.vocab_size)
+    if len(prompts) == 1:
+        prompts *= len(inputs)
+    if len(prompts) != len(inputs):
+        raise ValueError(
+            f"decoder_input_ids must be one prompt, or one for each of the {len(inputs)} inputs, "
+            f"not {len(prompts)}"
+        )
+    return list(map(Request, prompts, inputs))
+
+
+def check_length(manifest: Manifest, request: Request, new_tokens: int) -> None:
+    """The last new token is never read, so it needs no position."""
+    limit, length = manifest.max_positions, len(request.prompt)
+    if limit is not None and length + max(new_tokens, 1) - 1 > limit:
+        room = f"leaves room for {limit - length + 1:,}" if length <= limit else "does not fit"
+        raise ValueError(
+            f"a prompt of {length:,} tokens with {new_tokens:,} new ones is too long: the model "
+            f"has {limit:,} positions, so the prompt {room}"
+        )
+
+
+def _features(given: Any, shape: tuple[int, ...]) -> list[NDArray[np.float32]]:
+    features = as_doubles("input_features", given)
+    if features.shape[-2:] != shape or features.ndim > 3 or features.size == 0:
+        raise ValueError(
+            f"this model reads features of shape {shape}, as its feature extractor makes them, "
+            f"not {features.shape}"
+        )
+    if not np.isfinite(features).all():
+        raise ValueError("input_features contain NaN or an infinity")
+    return list(features.astype(np.float32, order="C").reshape(-1, *shape))

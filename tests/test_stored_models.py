@@ -1,0 +1,98 @@
+"""Folders that earlier releases exported. Each has logits that transformers gave for it."""
+
+import json
+import platform
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import output_of
+
+import sbs_fast as sbs
+
+pytest.importorskip("onnxruntime")
+
+from sbs_fast.adapters import onnxruntime as ort
+
+STORED = Path(__file__).parent / "stored"
+FOLDERS = sorted(STORED.glob("model-*"))
+FILES = ["model.json", "model.onnx", "model.onnx.data", "probe.onnx", "tables.npz"]
+INT8 = STORED / "model-1-qwen3-int8"
+
+
+def error_of(folder):
+    """The largest difference from transformers along one sequence."""
+    with np.load(folder / "expected.npz") as expected:
+        step, rows = ort.model_step(ort.load(folder), expected["input"]), []
+        trie = sbs.Trie([expected["tokens"]])
+        sbs.greedy_search(
+            lambda b: rows.append(step(b)) or rows[-1], max_length=99, constraint=trie
+        )
+        return np.abs(np.concatenate(rows) - expected["logits"]).max()
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_a_stored_folder_gives_its_logits(folder):
+    assert error_of(folder) < (0.15 if "int8" in folder.name else 2e-4)
+
+
+def test_it_runs_without_torch_or_transformers():
+    code = f"""
+        import sys
+        sys.modules.update(dict.fromkeys(["torch", "transformers", "onnx", "onnx_ir", "tqdm"]))
+        import sbs_fast as sbs
+        with sbs.Batcher(sbs.adapters.onnxruntime.load({str(INT8)!r})) as batcher:
+            print(len(batcher.submit([4, 5], sbs.BeamSearch(3, max_length=4)).result()))
+    """
+    assert output_of(code) == "3"
+
+
+@pytest.mark.skipif(
+    platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs qemu"
+)
+def test_int8_is_right_on_a_cpu_without_vnni():
+    code = """
+        from test_stored_models import INT8, error_of
+        from sbs_fast.adapters.onnxruntime import _runtime
+        guarded = error_of(INT8)
+        _runtime._is_exact = lambda probe: True
+        print(guarded, error_of(INT8))
+    """
+    command = ["qemu-x86_64", "-cpu", "Haswell", "-E", "OPENBLAS_CORETYPE=Nehalem", sys.executable]
+    output = subprocess.check_output([*command, "-c", textwrap.dedent(code)], cwd=STORED.parent)
+    guarded, unguarded = map(float, output.split())
+    assert guarded < 0.15 < unguarded
+
+
+@pytest.fixture
+def copy(tmp_path):
+    return shutil.copytree(INT8, tmp_path / "model")
+
+
+@pytest.mark.parametrize("damage", ["removed", "empty", "cut short", "one bit"])
+@pytest.mark.parametrize("name", FILES)
+def test_a_damaged_folder_says_so(copy, name, damage):
+    data = bytearray((copy / name).read_bytes())
+    data[data.index(b"0.") + 3 if name == "model.json" else len(data) // 2] ^= 1
+    (copy / name).write_bytes(data[: {"empty": 0, "cut short": 100}.get(damage)])
+    if damage == "removed":
+        (copy / name).unlink()
+    with pytest.raises(ValueError, match=f"is damaged: its {name} is"):
+        ort.load(copy)
+
+
+def test_a_newer_folder_says_so(copy):
+    (copy / "model.json").write_text(json.dumps({"version": 2}))
+    with pytest.raises(ValueError, match=r"from a newer sbs_fast.*upgrade"):
+        ort.load(copy)
+
+
+def test_other_folders(tmp_path):
+    with pytest.raises(ValueError, match="python -m sbs_fast export"):
+        ort.load(tmp_path)
+    with pytest.raises(FileNotFoundError, match="no folder"):
+        ort.load(tmp_path / "absent")
