@@ -1,0 +1,12 @@
+"""Exports a transformers checkpoint to a folder that `adapters.onnxruntime.load` opens."""
+
+from ..adapters._versions import require
+
+try:
+    require("torch", "transformers", "onnxruntime")
+    from ._export import Report, export
+except ModuleNotFoundError as error:
+    message = f"exporting needs {error.name}; install sbs_fast with its export extra"
+    raise ModuleNotFoundError(message, name=error.name) from error
+
+__all__ = ["Report", "export"]

@@ -1,0 +1,144 @@
+"""The steps of an export."""
+
+import os
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+import transformers as hf
+from tqdm.auto import tqdm
+from transformers.utils.hub import has_file
+
+from ..adapters.onnxruntime import _folder
+from ._blueprint import Blueprint
+from ._families import load_checkpoint, read_blueprint
+from ._smoothing import recording_peaks, smooth
+from ._stages import build_graph, build_probe
+from ._trial import CALIBRATION_TEXTS, CHECK_TEXTS, mean_divergence, trial_inputs
+
+# Rounding in float32 measures under 1e-8, so more means that the graph computes something else.
+_MOST_FLOAT32_KL = 1e-6
+_MOST_INT8_KL = 0.25
+# These change the distribution or the ranking, and a folder gives raw logits.
+_SEARCH_SETTINGS = [
+    *["bad_words_ids", "begin_suppress_tokens", "suppress_tokens", "forced_eos_token_id"],
+    *["num_beams", "early_stopping", "length_penalty", "min_length"],
+    *["no_repeat_ngram_size", "repetition_penalty", "temperature", "top_k", "top_p"],
+]
+
+
+class Report(NamedTuple):
+    """What an export measured and left.
+
+    Attributes:
+        kl: The mean KL of the folder's next token from that of transformers in float32.
+        search_settings: Those of the generation config that are the search's to apply.
+    """
+
+    kl: float
+    search_settings: dict[str, Any]
+
+
+def export(
+    name: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    int8: bool = False,
+    progress: bool = False,
+) -> Report:
+    """Export a checkpoint, given by its name on the hub or its folder, to the new folder `out`.
+
+    The folder appears whole, and only once it has been checked against transformers.
+
+    Raises:
+        ValueError: The export would not reproduce the model. The message names the reason.
+        FileExistsError: `out` exists and is not an empty folder.
+    """
+    name, out = os.fspath(name), Path(out).resolve()
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise FileExistsError(f"{out} exists; remove it, or export to another folder")
+    with tqdm(desc="loading", total=1, disable=not progress, unit="step") as bar:
+        model = load_checkpoint(name)
+        blueprint = read_blueprint(model)
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=f".{out.name}-", dir=out.parent) as scratch:
+            draft = Path(scratch, "model")
+            draft.mkdir()
+            kl = _write_checked(
+                model, blueprint, _save_tokenizer(name, model, draft), draft, int8, bar
+            )
+            for path in draft.iterdir():
+                with path.open("rb") as file:
+                    os.fsync(file.fileno())
+            draft.rename(out)
+    config = model.generation_config
+    settings = {key: getattr(config, key, None) for key in _SEARCH_SETTINGS}
+    return Report(kl, {key: value for key, value in settings.items() if value is not None})
+
+
+def _write_checked(
+    model: Any, blueprint: Blueprint, tokenizer: Any, draft: Path, int8: bool, bar: Any
+) -> float:
+    first, second = (
+        trial_inputs(blueprint.manifest, tokenizer, texts)
+        for texts in (CALIBRATION_TEXTS, CHECK_TEXTS)
+    )
+    bar.total += 1 + len(first) + int8 * (1 + len(second))
+    bar.update()
+
+    def write_and_compare(kind: str, inputs: list[Any]) -> float:
+        bar.set_description(f"writing {kind}")
+        _write(blueprint, draft)
+        bar.update()
+        bar.set_description(f"checking {kind}")
+        return mean_divergence(model, draft, inputs, bar.update)
+
+    # Always in float32 first, since int8's own error would hide a small mistake.
+    with recording_peaks(blueprint) as peaks:
+        kl = write_and_compare("float32", first)
+    if not kl <= _MOST_FLOAT32_KL:
+        raise ValueError(
+            f"sbs_fast does not reproduce this {type(model).__name__}: the mean KL from "
+            f"transformers is {kl:.2g}, so it has a setting that the exporter does not know"
+        )
+    if not int8:
+        return kl
+    for stack in blueprint.stacks:
+        smooth(stack, peaks)
+    blueprint.manifest = replace(blueprint.manifest, int8=True)
+    kl = write_and_compare("int8", second)
+    if not kl <= _MOST_INT8_KL:
+        raise ValueError(f"int8 spoils this model, at a mean KL of {kl:.2g}; export it in float32")
+    return kl
+
+
+def _write(blueprint: Blueprint, folder: Path) -> None:
+    ir.save(build_graph(blueprint), folder / _folder.GRAPH, external_data=_folder.WEIGHTS)
+    ir.save(build_probe(), folder / _folder.PROBE)
+    tables = dict(blueprint.tables)
+    if np.array_equal(tables.get("encoder_tokens", ()), tables["decoder_tokens"]):
+        del tables["encoder_tokens"]
+    for key, table in tables.items():
+        fits_half = np.abs(table).max() <= np.finfo(np.float16).max
+        if blueprint.manifest.int8 and key.endswith("_tokens") and fits_half:
+            tables[key] = table.astype(np.float16)
+    np.savez(folder / _folder.TABLES, allow_pickle=False, **tables)
+    _folder.write_manifest(folder, blueprint.manifest)
+
+
+def _save_tokenizer(name: str, model: Any, folder: Path) -> Any:
+    """Copy the tokenizer and feature extractor, where the checkpoint has them."""
+
+    def has(*files: str) -> bool:
+        return any(has_file(name, file) for file in files)
+
+    if model.main_input_name == "input_features" and has("preprocessor_config.json"):
+        hf.AutoFeatureExtractor.from_pretrained(name).save_pretrained(folder)
+    if not has("tokenizer.json", "tokenizer_config.json", "vocab.json"):
+        return None
+    tokenizer = hf.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    tokenizer.save_pretrained(folder)
+    return tokenizer

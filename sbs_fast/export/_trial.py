@@ -1,0 +1,92 @@
+"""Runs an exported folder beside the model that it came from."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._arrays import Ints
+from .._beams import Beams
+from .._stochastic import stochastic_beam_search
+from ..adapters import onnxruntime as ort
+from ..adapters.onnxruntime._folder import Manifest
+from ..reference import log_softmax
+
+# Of several kinds, since the scales that they calibrate must suit any use.
+CALIBRATION_TEXTS = [
+    "The harbour was quiet that morning, and only two boats had gone out.",
+    "Question: Why does bread rise in the oven?\nAnswer:",
+    "def median(values):\n    ordered = sorted(values)\n",
+    "translate English to German: The committee will meet again on Friday, 14 March.",
+    "summarize: Prices rose by 3.5% last year, while wages fell. Economists disagree on why.",
+    "Dear Ms Okafor,\n\nThank you for your letter of last week.",
+    "Am Abend saßen wir noch lange im Garten und sprachen über die Reise.",
+    "Here are three ways to save water at home:\n1.",
+]
+CHECK_TEXTS = [
+    "When the storm had passed, the farmer walked down to the river and",
+    "translate English to French: My sister has lived in this town for eleven years.",
+    "What is the difference between a planet and a star?",
+    "The report lists 12 causes of the delay. The first is that",
+]
+
+_NEW_TOKENS = 32
+_FORKS = 2
+
+
+def trial_inputs(manifest: Manifest, tokenizer: Any, texts: list[str]) -> list[Any]:
+    """Return the texts as tokens, or noise for a model that reads none or has no tokenizer."""
+    rng = np.random.default_rng(len(texts))
+    if manifest.features:
+        sizes = rng.uniform(0.1, 0.6, size=(len(texts) // 2, 1, 1))
+        return list((sizes * rng.normal(size=(len(sizes), *manifest.features))).astype(np.float32))
+    if tokenizer is None:
+        size = manifest.source_vocab_size or manifest.vocab_size
+        inputs = [rng.integers(size, size=len(text) // 4) for text in texts]
+    else:
+        inputs = [np.array(tokenizer.encode(text)) for text in texts]
+    room = manifest.max_source or (manifest.max_positions or 2**31) // 2
+    return [tokens[:room] for tokens in inputs]
+
+
+@torch.no_grad()
+def mean_divergence(model: Any, folder: Path, inputs: list[Any], tick: Callable[[], Any]) -> float:
+    """Return the mean KL of the folder's next token from the model's, along its own samples."""
+    exported = ort.load(folder)
+    manifest = exported.manifest
+    divergences = []
+    for seed, given in enumerate(inputs):
+        prompt = np.array(manifest.start_tokens) if manifest.start_tokens else given
+        room = (manifest.max_positions or 2**31) - len(prompt)
+        source = {model.main_input_name: torch.from_numpy(given)[None]}
+        for tokens, logits in _samples(exported, given, min(_NEW_TOKENS, room), seed):
+            read = torch.from_numpy(np.concatenate([prompt, tokens[:-1]]))[None]
+            arguments = {"decoder_input_ids" if manifest.start_tokens else "input_ids": read}
+            expected = model(**source | arguments, use_cache=False).logits[0, len(prompt) - 1 :]
+            theirs, ours = (
+                log_softmax(np.asarray(x, np.float64)) for x in (expected.numpy(), logits)
+            )
+            divergences += (np.exp(theirs) * (theirs - ours)).sum(axis=1).tolist()
+        tick()
+    return float(np.mean(divergences))
+
+
+def _samples(exported: ort.Model, given: Any, length: int, seed: int) -> list[tuple[Ints, Any]]:
+    """Return a few sequences, each with the logits that its tokens were drawn from."""
+    step = ort.model_step(exported, given)
+    seen: dict[bytes, Any] = {}
+
+    def recording(beams: Beams) -> Any:
+        logits = step(beams)
+        seen.update(zip(map(bytes, beams.tokens), logits.copy(), strict=True))
+        return logits
+
+    drawn = stochastic_beam_search(
+        recording, _FORKS, max_length=length, eos=exported.eos, seed=seed
+    )
+    return [
+        (tokens, [seen[bytes(tokens[:depth])] for depth in range(len(tokens))])
+        for tokens in drawn.sequences
+    ]
