@@ -1,0 +1,1 @@
+"""Exported models beside CTranslate2 and openvino-genai."""

@@ -1,0 +1,62 @@
+"""The mean KL of each engine's next token from that of the float32 model."""
+
+from typing import Any
+
+import ctranslate2
+import numpy as np
+import torch
+import transformers
+
+import sbs_fast as sbs
+from sbs_fast.adapters import onnxruntime as ort
+from sbs_fast.reference import log_softmax
+
+from .models import SMOLLM2, T5, Setup
+from .texts import QUESTIONS, SENTENCES
+from .translation import TASK
+
+
+def _along(model: Any, prompt: list[int], tokens: list[int]) -> np.ndarray:
+    step, rows = ort.model_step(model, prompt), []
+
+    def recording(beams: sbs.Beams) -> Any:
+        rows.append(step(beams))
+        return rows[-1]
+
+    sbs.greedy_search(recording, max_length=len(tokens), constraint=sbs.Trie([tokens]))
+    return np.concatenate(rows)
+
+
+def _divergences(expected: Any, logits: Any) -> list[float]:
+    theirs, ours = (log_softmax(np.array(x).astype(np.float64)) for x in (expected.numpy(), logits))
+    return (np.exp(theirs) * (theirs - ours)).sum(axis=1).tolist()
+
+
+@torch.no_grad()
+def divergence(setup: Setup) -> None:
+    """Along what the float32 model samples, from prompts that no export has seen."""
+    torch.manual_seed(0)
+    sampling = {"do_sample": True, "top_k": 0, "max_new_tokens": 48}
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SMOLLM2)
+    exact = transformers.AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=torch.float32)
+    model, generator = setup.ours(SMOLLM2), setup.ctranslate2(SMOLLM2, ctranslate2.Generator)
+    turns = [[{"role": "user", "content": question}] for question in QUESTIONS[:6]]
+    prompts = tokenizer.apply_chat_template(turns, add_generation_prompt=True)["input_ids"]
+    ours, theirs = [], []
+    for prompt in prompts + tokenizer(SENTENCES[:10]).input_ids:
+        whole, start = exact.generate(torch.tensor([prompt]), **sampling), len(prompt)
+        expected = exact(whole).logits[0, start - 1 : -1]
+        ours += _divergences(expected, _along(model, prompt, whole[0, start:].tolist()))
+        theirs += _divergences(
+            expected, np.array(generator.forward_batch(whole.tolist()))[0, start - 1 : -1]
+        )
+    print(f"  SmolLM2: {np.mean(ours):.4f}; CTranslate2 {np.mean(theirs):.4f}; {len(ours)} tokens")
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(T5)
+    exact = transformers.AutoModelForSeq2SeqLM.from_pretrained(T5)
+    model, ours = setup.ours(T5), []
+    for source in tokenizer([TASK + sentence for sentence in SENTENCES]).input_ids:
+        whole = exact.generate(torch.tensor([source]), **sampling)
+        expected = exact(torch.tensor([source]), decoder_input_ids=whole).logits[0, :-1]
+        ours += _divergences(expected, _along(model, source, whole[0, 1:].tolist()))
+    print(f"  t5-small: {np.mean(ours):.4f}; {len(ours)} tokens")
