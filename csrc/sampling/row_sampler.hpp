@@ -21,10 +21,11 @@ class RowSampler {
  public:
   // Returns false if the row holds NaN or +inf. The `banned` indices are distinct, and count for
   // nothing: neither in the truncation nor in the probabilities.
-  bool open(Values row, const Softmax& softmax, const Truncation& truncation,
+  bool open(Values row, const Softmax& softmax, double floor, const Truncation& truncation,
             std::span<const std::uint32_t> banned, SamplingScratch& scratch, Workers& workers) {
     row_ = row;
     softmax_ = softmax;
+    softmax_.floor = floor;
     taken_.clear();
     for (const std::uint32_t index : banned) {
       if (!(row[index] < kInfinity)) return false;

@@ -10,7 +10,7 @@ constexpr double kStale = std::numeric_limits<double>::quiet_NaN();
 
 // Calls `turn(0 or 1)` for each step from a first child down to child number `draw`.
 template <class Turn>
-void for_turns(std::uint32_t draw, const Turn& turn) {
+inline void for_turns(std::uint32_t draw, const Turn& turn) {
   const std::uint32_t way = draw + 1;
   for (int bit = std::bit_width(way) - 2; bit >= 0; --bit) turn(way >> bit & 1);
 }
@@ -42,10 +42,9 @@ void DrawnTree::absorb(const History& round, std::span<const Trace> traces,
   }
   for (const Prefix& leaf : leaves) add_leaf(leaf, here[leaf.node], traces[leaf.node].is_masked);
 
-  // A group depends only on nodes that were added after it.
+  // A group depends only on nodes that were added, or marked, after it.
   for (std::size_t id = history_.size(); id-- > old_nodes;) refresh(static_cast<NodeId>(id));
-  std::ranges::sort(stale_, std::greater{});
-  for (const NodeId id : stale_) refresh(id);
+  std::for_each(stale_.rbegin(), stale_.rend(), [&](NodeId id) { refresh(id); });
 
   masses_.resize(leaves_.size());
   double mass = share_left(kRoot);
@@ -79,12 +78,12 @@ NodeId DrawnTree::child(NodeId parent, std::uint32_t draw) const {
 void DrawnTree::reserve(std::size_t nodes, std::size_t leaves) {
   if (nodes >= kNoNode) throw std::length_error("a sampler holds at most 2**32 - 1 prefixes");
   if (nodes > branches_.capacity()) {
-    history_.reserve(nodes + nodes / 2);
-    branches_.reserve(nodes + nodes / 2);
+    history_.reserve(2 * nodes);
+    branches_.reserve(2 * nodes);
   }
   if (leaves > leaves_.capacity()) {
-    masses_.reserve(leaves + leaves / 2);
-    leaves_.reserve(leaves + leaves / 2);
+    masses_.reserve(2 * leaves);
+    leaves_.reserve(2 * leaves);
   }
 }
 
@@ -92,7 +91,7 @@ NodeId DrawnTree::add_child(NodeId parent, Node node, const Trace& trace) {
   node.parent = parent;
   node.draw = branches_[parent].child_count++;
   const NodeId id = history_.add(node);
-  branches_.push_back({.best_in_group = kStale});
+  branches_.emplace_back().best_in_group = kStale;
   mark_way_to(parent, node.draw) = id;
   branches_[parent].next_gumbel = trace.sibling_gumbel;
   branches_[parent].next_share = trace.sibling_share;

@@ -114,21 +114,25 @@ class StochasticBeam::Step : Merge<Step, SampledRow> {
       }
     }
     ChildStream& children = row.children;
-    const auto open = [&](double floor) {
-      return children.row.open(logits, rules.softmax.with_floor(floor), beam_.options_.truncation,
-                               own.indices, own.sampling, team_.workers);
-    };
-    row.fault = open(rules.masks.floor(logits.dtype)) ? nullptr : kNotFinite;
+    row.fault = open(row, logits, rules.masks.floor(logits.dtype), own) ? nullptr : kNotFinite;
     if (row.fault) return;
-    if (rules.masks.needs_judging(children.row.max(), logits.dtype)) [[unlikely]] {
-      const Masks::Verdict verdict = rules.masks.judge(logits, own.tiles, team_.workers);
-      row.fault = verdict.fault;
-      if (verdict.floor < rules.masks.floor(logits.dtype)) open(verdict.floor);
-    }
+    if (rules.masks.needs_judging(children.row.max(), logits.dtype)) judge(row, logits, own);
     children.start(parent.log_prob, parent.noise, parent.score);
     if (parent.drawn != kNoNode) skip_earlier_children(parent, logits, children, own);
     row.dead_end = children.row.empty();
     if (!row.dead_end) draw(row, own);
+  }
+
+  bool open(SampledRow& row, Values logits, double floor, Workspace& own) const {
+    return row.children.row.open(logits, beam_.rules_.softmax, floor, beam_.options_.truncation,
+                                 own.indices, own.sampling, team_.workers);
+  }
+
+  [[gnu::cold, gnu::noinline]] void judge(SampledRow& row, Values logits, Workspace& own) const {
+    const Masks& masks = beam_.rules_.masks;
+    const Masks::Verdict verdict = masks.judge(logits, own.tiles, team_.workers);
+    row.fault = verdict.fault;
+    if (verdict.floor < masks.floor(logits.dtype)) open(row, logits, verdict.floor, own);
   }
 
   void draw(SampledRow& row, Workspace& own) const {
@@ -142,7 +146,7 @@ class StochasticBeam::Step : Merge<Step, SampledRow> {
   // Resuming after earlier draws. A prefix that they passed through competes on the best Gumbel
   // left beneath it, and so does each of its children.
 
-  void offer_again(std::uint32_t place) {
+  [[gnu::noinline]] void offer_again(std::uint32_t place) {
     const DrawnTree& earlier = *beam_.earlier_;
     const NodeId parent = parents_[place].drawn;
     offer_group(place, earlier.first_child(parent));
@@ -157,7 +161,7 @@ class StochasticBeam::Step : Merge<Step, SampledRow> {
         {earlier.best_in_group(head), place, earlier.history()[head].draw, nullptr, head, true});
   }
 
-  void take_again(const Offer& offer) {
+  [[gnu::noinline]] void take_again(const Offer& offer) {
     const DrawnTree& earlier = *beam_.earlier_;
     if (offer.is_group) {
       for (const NodeId head : earlier.subgroups(offer.drawn)) offer_group(offer.parent, head);
@@ -198,8 +202,8 @@ class StochasticBeam::Step : Merge<Step, SampledRow> {
   }
 
   // Removing them by token keeps draws distinct even if the logits differ on replay.
-  void skip_earlier_children(const Prefix& parent, Values logits, ChildStream& children,
-                             Workspace& own) const {
+  [[gnu::noinline]] void skip_earlier_children(const Prefix& parent, Values logits,
+                                               ChildStream& children, Workspace& own) const {
     const DrawnTree& earlier = *beam_.earlier_;
     const auto index_of = [&](std::uint32_t token) { return beam_.index_of(parent, token); };
     children.row.remove_all(
