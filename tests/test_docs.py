@@ -9,8 +9,8 @@ from support import output_of
 import sbs_fast as sbs
 
 ROOT = Path(__file__).parent.parent
-# tests/models runs the page on real models.
-PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/*.md")) - {ROOT / "docs/models.md"})]
+ON_REAL_MODELS = [ROOT / "docs/models.md", ROOT / "docs/serving.md"]  # which tests/models runs
+PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/*.md")) - set(ON_REAL_MODELS))]
 
 
 def code_of(page):
@@ -27,7 +27,7 @@ def test_a_page_runs_from_top_to_bottom(page, tmp_path):
     output_of(run_script(script), cwd=tmp_path, MPLBACKEND="agg")
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "docs/models.md"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES + ON_REAL_MODELS, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
     assert [link for link in links if not (page.parent / link).exists()] == []

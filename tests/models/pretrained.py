@@ -39,6 +39,14 @@ def _folder_of(name):
 
 
 @cache
+def export_int8(name):
+    from sbs_fast.export import export
+
+    folder = Path(tempfile.mkdtemp(dir=_exports.name))
+    return folder, export(name, folder, int8=True).kl
+
+
+@cache
 def export_with_genai(name, *extra_options, precision="fp32"):
     folder = Path(tempfile.mkdtemp(dir=_exports.name))
     command = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-e", "cpu"]

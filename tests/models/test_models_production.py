@@ -1,0 +1,122 @@
+"""Published models in int8, through the manual and the examples."""
+
+import re
+import sys
+
+import pytest
+
+import sbs_fast as sbs
+
+pytest.importorskip("transformers")
+pytest.importorskip("onnx_ir")
+
+from pretrained import DISTILGPT2, ROOT, SMOLLM2, export_int8, run
+from transformers import AutoTokenizer
+
+from sbs_fast.adapters import onnxruntime as ort
+
+pytestmark = pytest.mark.models
+
+T5, FLAN_T5, WHISPER = "google-t5/t5-small", "google/flan-t5-small", "openai/whisper-tiny"
+BART = "facebook/bart-large-cnn"
+
+
+def example(script, name, *arguments):
+    """Runs it where torch cannot be imported."""
+    code = "import runpy, sys; sys.modules['torch'] = None; del sys.argv[0]; "
+    code += "runpy.run_path(sys.argv[0], run_name='__main__')"
+    return run(
+        sys.executable, "-c", code, ROOT / "examples" / script, export_int8(name)[0], *arguments
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "most"),
+    [
+        (SMOLLM2, 0.025),
+        (T5, 0.004),
+        (FLAN_T5, 0.01),
+        (DISTILGPT2, 0.03),
+        (WHISPER, 0.02),
+        (BART, 0.05),
+    ],
+)
+def test_int8_stays_close(name, most):
+    assert export_int8(name)[1] < most
+
+
+@pytest.mark.parametrize("name", [SMOLLM2, T5, DISTILGPT2])
+def test_a_request_has_the_bits_that_it_has_alone(name):
+    folder = export_int8(name)[0]
+    words = [
+        "Most",
+        "of",
+        "the",
+        "people",
+        "who",
+        "live",
+        "in",
+        "the",
+        "valley",
+        "have",
+        "never",
+        "once",
+        "seen",
+        "the",
+        "sea",
+    ]
+    prompts = AutoTokenizer.from_pretrained(folder)([" ".join(words[:n]) for n in range(1, 15)])
+    lone, options = ort.load(folder, threads=1, prefix_cache_bytes=0), {"max_length": 8, "seed": 1}
+    with sbs.Batcher(ort.load(folder, threads=2), max_rows=40) as batcher:
+        pairs = [
+            (each, sbs.StochasticBeamSearch(len(each), **options)) for each in prompts.input_ids
+        ]
+        for (prompt, search), result in zip(pairs, batcher.map(pairs), strict=True):
+            alone = sbs.stochastic_beam_search(ort.model_step(lone, prompt), search.k, **options)
+            assert result.token_log_probs.tobytes() == alone.token_log_probs.tobytes()
+
+
+def test_the_manual_runs_from_top_to_bottom(tmp_path, monkeypatch, capsys):
+    (tmp_path / "t5-int8").symlink_to(export_int8(T5)[0])
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/serving.md").read_text(), re.DOTALL)
+    exec("\n".join(blocks), names := {})
+    assert "Das Haus ist klein.\n" in capsys.readouterr().out
+    assert len(names["found"]) == 4
+
+
+def test_translate_file(tmp_path):
+    lines = ["\ufeffGood morning.", "", "word " * 20_000, "The house is small."]
+    (tmp_path / "english.txt").write_bytes("\r\n".join(lines).encode())
+    output = example("translate_file.py", T5, tmp_path / "english.txt")
+    assert output.splitlines() == ["Guten Morgen.", "", "", "Das Haus ist klein."]
+
+
+def test_minimum_risk():
+    output = example("minimum_risk.py", T5)
+    assert output.count("(32 samples") == 3
+    assert re.search("least risk .* Die alte Brücke", output)
+
+
+def test_transcripts(tmp_path):
+    run(
+        "espeak-ng",
+        "-v",
+        "en-us",
+        "-s",
+        "150",
+        "-w",
+        tmp_path / "a.wav",
+        "Please close the window.",
+    )
+    lines = example("transcripts.py", WHISPER, tmp_path / "a.wav").splitlines()
+    assert len(lines) == 5
+    assert "Please close the window" in lines[0]
+
+
+def test_service():
+    output = example("service.py", SMOLLM2)
+    assert "Paris" in output
+    assert all(
+        f"{question}?\n  " in output for question in ("of France", "bees make", "sun a star")
+    )
