@@ -22,12 +22,13 @@ from ._trial import CALIBRATION_TEXTS, CHECK_TEXTS, mean_divergence, trial_input
 # Rounding in float32 measures under 1e-8, so more means that the graph computes something else.
 _MOST_FLOAT32_KL = 1e-6
 _MOST_INT8_KL = 0.25
-# These change the distribution or the ranking, and a folder gives raw logits.
-_SEARCH_SETTINGS = [
-    *["bad_words_ids", "begin_suppress_tokens", "suppress_tokens", "forced_eos_token_id"],
-    *["num_beams", "early_stopping", "length_penalty", "min_length"],
-    *["no_repeat_ngram_size", "repetition_penalty", "temperature", "top_k", "top_p"],
-]
+# Entries of a generation config that the folder holds, or that change no result.
+_SETTLED = {
+    *["bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id", "use_cache"],
+    *["_from_model_config", "transformers_version", "output_attentions", "output_hidden_states"],
+    *["alignment_heads", "is_multilingual", "lang_to_id", "task_to_id", "prev_sot_token_id"],
+    *["no_timestamps_token_id", "max_initial_timestamp_index"],
+}
 
 
 class Report(NamedTuple):
@@ -74,9 +75,9 @@ def export(
                 with path.open("rb") as file:
                     os.fsync(file.fileno())
             draft.rename(out)
-    config = model.generation_config
-    settings = {key: getattr(config, key, None) for key in _SEARCH_SETTINGS}
-    return Report(kl, {key: value for key, value in settings.items() if value is not None})
+    settled = _SETTLED | ({"forced_bos_token_id"} if blueprint.encoder else set())
+    settings = model.generation_config.to_diff_dict()
+    return Report(kl, {key: value for key, value in settings.items() if key not in settled})
 
 
 def _write_checked(

@@ -68,7 +68,8 @@ def mean_divergence(model: Any, folder: Path, inputs: list[Any], tick: Callable[
             theirs, ours = (
                 log_softmax(np.asarray(x, np.float64)) for x in (expected.numpy(), logits)
             )
-            divergences += (np.exp(theirs) * (theirs - ours)).sum(axis=1).tolist()
+            gaps = np.subtract(theirs, ours, out=np.zeros_like(ours), where=theirs > -np.inf)
+            divergences += (np.exp(theirs) * gaps).sum(axis=1).tolist()
         tick()
     return float(np.mean(divergences))
 

@@ -66,7 +66,19 @@ def test_a_forced_first_token_is_part_of_the_start(tmp_path):
     model.generation_config.no_repeat_ngram_size = 3
     report = export(tiny.save(model), tmp_path / "out")
     assert ort.load(tmp_path / "out").manifest.start_tokens == [2, 0]
-    assert report.search_settings["no_repeat_ngram_size"] == 3
+    assert report.search_settings == {"no_repeat_ngram_size": 3, "forced_eos_token_id": 2}
+
+
+def test_every_setting_that_is_left_to_the_search_is_reported(tmp_path):
+    model, settings = tiny.make("llama"), {"min_new_tokens": 3, "forced_bos_token_id": 4}
+    model.generation_config.update(**settings)
+    assert export(tiny.save(model), tmp_path / "out").search_settings == settings
+
+
+def test_a_token_that_the_model_masks(tmp_path):
+    model = tiny.make("marian")
+    model.final_logits_bias[0, 0] = -np.inf
+    assert export(tiny.save(model), tmp_path / "out", int8=True).kl < 5e-3
 
 
 def test_a_row_of_zeros_in_int8(tmp_path):

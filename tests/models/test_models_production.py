@@ -48,24 +48,8 @@ def test_int8_stays_close(name, most):
 @pytest.mark.parametrize("name", [SMOLLM2, T5, DISTILGPT2])
 def test_a_request_has_the_bits_that_it_has_alone(name):
     folder = export_int8(name)[0]
-    words = [
-        "Most",
-        "of",
-        "the",
-        "people",
-        "who",
-        "live",
-        "in",
-        "the",
-        "valley",
-        "have",
-        "never",
-        "once",
-        "seen",
-        "the",
-        "sea",
-    ]
-    prompts = AutoTokenizer.from_pretrained(folder)([" ".join(words[:n]) for n in range(1, 15)])
+    text = "Most of the people who live in the valley have never once seen the sea"
+    prompts = AutoTokenizer.from_pretrained(folder)([text[:end] for end in range(5, 71, 5)])
     lone, options = ort.load(folder, threads=1, prefix_cache_bytes=0), {"max_length": 8, "seed": 1}
     with sbs.Batcher(ort.load(folder, threads=2), max_rows=40) as batcher:
         pairs = [
