@@ -115,7 +115,9 @@ class Batcher:
                 if not isinstance(pair, tuple | list) or len(pair) != 2:
                     raise TypeError("each item of pairs must be (inputs, search)")
                 future = self.submit(*pair)
-            except (TypeError, ValueError) as error:
+            except Exception as error:
+                if self._scheduler.is_closed:
+                    raise
                 future = Future()
                 future.set_exception(error)
             yield future

@@ -10,7 +10,8 @@ from ._beams import Beams
 class Engine(Protocol):
     """A model that serves requests of any depths in one call.
 
-    A request is whatever `prepare` returns, and holds that input's cache.
+    A request is whatever `prepare` returns, and holds that input's cache. If it has a `len`, that
+    is how many tokens its first step reads, so that not too many long ones start at once.
     """
 
     def prepare(self, inputs: Any, max_length: int, /) -> Any:

@@ -1,6 +1,9 @@
 """The thread that steps a batcher's requests together."""
 
+import logging
 import math
+import operator
+import os
 import threading
 import time
 from collections import deque
@@ -8,19 +11,31 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from ._beams import Beams
 from ._engine import Engine
 from ._likeliest import BeamSearch
 from ._stochastic import StochasticBeamSearch
 
 AnySearch: TypeAlias = BeamSearch | StochasticBeamSearch
 
+# Reading more new input in one call would hold up the running requests, and their timeouts.
+_MOST_NEW_TOKENS = 1024
+
 
 @dataclass(eq=False)
 class _Job:
     search: AnySearch
     request: Any
+    new_tokens: int
     deadline: float
     future: Future[Any]  # pending until it is settled, so that it can be cancelled at any time
+
+    def beams(self) -> Beams | None:
+        """None once the search is done, which its owner can bring about at any moment."""
+        try:
+            return self.search.beams
+        except RuntimeError:
+            return None
 
 
 class Scheduler:
@@ -29,18 +44,29 @@ class Scheduler:
     def __init__(self, engine: Engine, max_rows: int) -> None:
         self._engine = engine
         self._max_rows = max_rows
+        self._is_closed = False
+        self._start_empty()
+
+    def _start_empty(self) -> None:
+        self._process = os.getpid()
         self._running: list[_Job] = []  # oldest first; the thread's own
         self._lock = threading.Lock()  # guards the rest, and is never held in a user's code
         self._open: dict[AnySearch, _Job] = {}
         self._waiting: deque[_Job] = deque()
         self._next_sweep = math.inf  # no job needs ending before then
         self._thread: threading.Thread | None = None
-        self._is_closed = False
+        self._thread_ended = threading.Event()
+
+    @property
+    def is_closed(self) -> bool:
+        return self._is_closed
 
     def add(self, request: Any, search: AnySearch, timeout: float) -> Future[Any]:
-        job = _Job(search, request, time.monotonic() + timeout, Future())
+        job = _Job(
+            search, request, operator.length_hint(request), time.monotonic() + timeout, Future()
+        )
         job.future.add_done_callback(self._notice_cancelling)
-        with self._lock:
+        with self._own_lock():
             if self._is_closed:
                 raise RuntimeError("this batcher is closed")
             is_used = search.max_length > 0 and (search.done or search.beams.depth > 0)
@@ -49,6 +75,7 @@ class Scheduler:
             if self._thread is None:
                 thread = threading.Thread(target=self._work, name="sbs_fast.Batcher")
                 thread.start()
+                self._thread_ended = threading.Event()
                 self._thread = thread
             self._next_sweep = min(self._next_sweep, job.deadline)
             self._open[search] = job
@@ -56,13 +83,19 @@ class Scheduler:
         return job.future
 
     def close(self, cancel: bool) -> None:
-        with self._lock:
+        with self._own_lock():
             self._is_closed = True
-            thread, jobs = self._thread, list(self._open.values())
+            thread, ended, jobs = self._thread, self._thread_ended, list(self._open.values())
         for job in jobs if cancel else ():
             job.future.cancel()
         if thread is not None and thread is not threading.current_thread():
-            thread.join()
+            # After Ctrl-C in a join, Python 3.11 takes the thread for ended and exits under it.
+            ended.wait()
+
+    def _own_lock(self) -> threading.Lock:
+        if self._process != os.getpid():  # the jobs and the thread are the parent's
+            self._start_empty()
+        return self._lock
 
     def _notice_cancelling(self, future: Future[Any]) -> None:
         if future.cancelled():
@@ -74,13 +107,16 @@ class Scheduler:
             if self._thread is not threading.current_thread():
                 return  # Ctrl-C cut its start short
         while True:
-            self._sweep()
-            if not self._admit():
-                return
-            if jobs := self._next_call():
-                self._step(jobs)
-            for job in [job for job in self._running if job.search.done]:
-                self._settle(job)
+            try:
+                self._sweep()
+                if not self._admit():
+                    return
+                self._step(self._next_call())
+                for job in [job for job in self._running if job.search.done]:
+                    self._settle(job)
+            except BaseException as error:  # such as MemoryError; no future may be left hanging
+                for job in list(self._running):
+                    self._settle(job, error)
 
     def _sweep(self) -> None:
         """End the jobs that are cancelled or out of time."""
@@ -98,52 +134,59 @@ class Scheduler:
 
     def _admit(self) -> bool:
         """Start the waiting jobs that fit, and say whether any is running."""
-        load = sum(map(self._expected_rows, self._running))
+        load, new_tokens = sum(map(self._expected_rows, self._running)), 0
         with self._lock:
-            while self._waiting and (
-                load == 0 or load + self._waiting[0].search.k <= self._max_rows
-            ):
+            while self._waiting and new_tokens < _MOST_NEW_TOKENS:
+                job = self._waiting[0]
+                if load > 0 and load + job.search.k > self._max_rows:
+                    break
                 self._running.append(self._waiting.popleft())
-                load += self._running[-1].search.k
+                load += job.search.k
+                new_tokens += job.new_tokens
             if not self._running:
                 self._thread = None
-        return bool(self._running)
+                self._thread_ended.set()
+            return bool(self._running)
 
     def _expected_rows(self, job: _Job) -> int:
         """A beam fills at its first step, and a sample's empties as its sequences end."""
-        beams = job.search.beams
+        beams = job.beams()
+        if beams is None:
+            return 0
         return job.search.k if beams.depth == 0 or job.search.k > self._max_rows else len(beams)
 
-    def _next_call(self) -> list[_Job]:
+    def _next_call(self) -> dict[_Job, Beams]:
         """The oldest jobs whose rows fit. One that has grown may have to sit this call out."""
-        jobs: list[_Job] = []
+        call: dict[_Job, Beams] = {}
         rows = 0
         for job in self._running:
-            if not job.search.done and (not jobs or rows + len(job.search.beams) <= self._max_rows):
-                jobs.append(job)
-                rows += len(job.search.beams)
-        return jobs
+            beams = job.beams()
+            if beams is not None and (not call or rows + len(beams) <= self._max_rows):
+                call[job] = beams
+                rows += len(beams)
+        return call
 
-    def _step(self, jobs: list[_Job]) -> None:
+    def _step(self, call: dict[_Job, Beams]) -> None:
+        if not call:
+            return
         failure = None
         try:
-            requests, beams = [job.request for job in jobs], [job.search.beams for job in jobs]
-            outputs = list(self._engine.step(requests, beams))
-            if len(outputs) != len(jobs):
-                raise ValueError(f"step returned {len(outputs)} outputs for {len(jobs)} requests")
+            outputs = list(self._engine.step([job.request for job in call], list(call.values())))
+            if len(outputs) != len(call):
+                raise ValueError(f"step returned {len(outputs)} outputs for {len(call)} requests")
         except BaseException as error:
             failure = error
         if failure is None:
-            for job, output in zip(jobs, outputs, strict=True):
+            for job, output in zip(call, outputs, strict=True):
                 try:
                     job.search.advance(output)
                 except BaseException as error:
-                    self._settle(job, error)
-        elif len(jobs) == 1:
-            self._settle(jobs[0], failure)
+                    self._settle(job, None if job.search.done else error)
+        elif len(call) == 1:
+            self._settle(next(iter(call)), failure)
         else:
-            for job in jobs:
-                self._step([job])
+            for job, beams in call.items():
+                self._step({job: beams})
 
     def _settle(self, job: _Job, failure: BaseException | None = None) -> None:
         if job in self._running:
@@ -158,5 +201,10 @@ class Scheduler:
             failure = error if failure is None else failure
         with self._lock:
             del self._open[job.search]
-        if job.future.set_running_or_notify_cancel():
-            job.future.set_result(result) if failure is None else job.future.set_exception(failure)
+        try:
+            if job.future.set_running_or_notify_cancel():
+                job.future.set_result(result) if failure is None else job.future.set_exception(
+                    failure
+                )
+        except BaseException:  # a future catches only its callbacks' ordinary exceptions
+            logging.getLogger("sbs_fast").exception("a future of a Batcher could not be settled")

@@ -3,6 +3,7 @@
 import itertools
 import os
 import signal
+import sys
 import threading
 import time
 import tracemalloc
@@ -36,7 +37,7 @@ class TableEngine:
 
     def prepare(self, prompt, max_length):
         if prompt < 0:
-            raise ValueError("a negative prompt")
+            raise LookupError("a negative prompt")
         self.open.add(request := Request(prompt, np.array([prompt])))
         return request
 
@@ -123,7 +124,7 @@ def test_a_bad_request_fails_alone(engine):
     engine.gate.clear()
     with sbs.Batcher(engine) as batcher:
         futures = [batcher.submit(prompt, mixed(3, 6)) for prompt in prompts]
-        with pytest.raises(ValueError, match="a negative prompt"):
+        with pytest.raises(LookupError, match="a negative prompt"):
             batcher.submit(-1, mixed(3))
         engine.gate.set()
     assert "from the engine" in str(futures[1].exception(0))
@@ -242,10 +243,10 @@ def test_map_and_its_failures(engine, capsys):
     with sbs.Batcher(engine) as batcher:
         results = batcher.map(pairs())
         assert len(next(results)) == 4
-        with pytest.raises(ValueError, match="while decoding pair 1"):
+        with pytest.raises(LookupError, match="while decoding pair 1"):
             next(results)
         kinds = list(map(type, batcher.map(pairs(), return_exceptions=True, progress=True)))
-    assert kinds == [sbs.Hypotheses, ValueError, KeyError, TypeError, sbs.Hypotheses]
+    assert kinds == [sbs.Hypotheses, LookupError, KeyError, TypeError, sbs.Hypotheses]
     assert "5/5" in capsys.readouterr().err
 
 
@@ -266,3 +267,67 @@ def test_memory_stays_flat_over_10_000_requests_from_several_threads(engine):
     tracemalloc.stop()
     assert max(sizes) - sizes[0] < 100_000
     assert len(searches) == 0
+
+
+def test_ctrl_c_in_close_still_waits_for_the_call_under_way(engine):
+    engine.gate.clear()
+    with pytest.raises(KeyboardInterrupt), sbs.Batcher(engine) as batcher:
+        batcher.submit(1, endless())
+        threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+        threading.Timer(0.4, engine.gate.set).start()
+    assert engine.gate.is_set() and not engine.open
+
+
+@pytest.mark.parametrize("mishap", ["exit", "cut_off", "set_result"])
+def test_what_a_user_does_to_one_request_hangs_no_other(engine, mishap):
+    engine.gate.clear()
+    with sbs.Batcher(engine) as batcher:
+        first, second = batcher.submit(3, mixed(3)), batcher.submit(1, search := endless())
+        if mishap == "exit":
+            first.add_done_callback(lambda _: sys.exit(1))
+        elif mishap == "set_result":
+            first.set_result(None)
+        else:
+            first.add_done_callback(lambda _: search.cut_off())
+        engine.gate.set()
+        assert_identical(batcher.submit(5, mixed(5)).result(PATIENCE), alone(5, mixed(5)))
+        if mishap == "cut_off":
+            assert len(second.result(PATIENCE)) == 2
+        second.cancel()
+
+
+def test_long_inputs_start_a_few_at_a_time():
+    class Sized:
+        def prepare(self, tokens, max_length):
+            return range(tokens)
+
+        def step(self, requests, beams):
+            assert all_submitted.wait(PATIENCE)
+            starting.append(sum(each.depth == 0 for each in beams))
+            return [np.zeros((len(each), 2)) for each in beams]
+
+        def release(self, request):
+            pass
+
+    starting, all_submitted = [], threading.Event()
+    with sbs.Batcher(Sized()) as batcher:
+        for _ in range(20):
+            batcher.submit(400, sbs.BeamSearch(1, max_length=2))
+        all_submitted.set()
+    assert (sum(starting), max(starting)) == (20, 3)
+
+
+def test_a_child_forked_from_a_busy_batcher_can_use_it():
+    code = """
+        import os, numpy as np, sbs_fast as sbs
+        class Engine:
+            prepare = release = lambda *_: None
+            step = lambda self, requests, beams: [np.zeros((len(each), 3)) for each in beams]
+        with sbs.Batcher(Engine()) as batcher:
+            long = batcher.submit(0, sbs.BeamSearch(2, max_length=10**9))
+            if child := os.fork():
+                assert os.waitpid(child, 0)[1] == 0
+                long.cancel()
+            print(len(batcher.submit(0, sbs.BeamSearch(2, max_length=5)).result(30)))
+    """
+    assert output_of(code).split() == ["2", "2"]

@@ -27,6 +27,9 @@ class Request:
     encoded: _core.Slots | None = None
     rows: _core.Slots | None = None
 
+    def __len__(self) -> int:
+        return len(self.prompt) + (0 if self.source is None else self.source.shape[-1])
+
 
 def make_requests(
     manifest: Manifest,
