@@ -51,6 +51,23 @@ def test_it_runs_without_torch_or_transformers():
     assert output_of(code) == "3"
 
 
+def test_a_child_forked_while_the_model_runs_decodes_and_exits():
+    code = f"""
+        import os, signal, sbs_fast as sbs
+        model = sbs.adapters.onnxruntime.load({str(INT8)!r}, threads=2)
+        with sbs.Batcher(model) as batcher:
+            busy = [batcher.submit([4], sbs.BeamSearch(60, max_length=600)) for _ in range(9)]
+            busy[0].result()
+            if child := os.fork():
+                assert os.waitpid(child, 0)[1] == 0
+            signal.alarm(60)
+            print(batcher.submit([4, 5], sbs.BeamSearch(3, max_length=4)).result().scores)
+        del model, batcher
+    """
+    child, parent = output_of(code).splitlines()
+    assert child == parent
+
+
 @pytest.mark.skipif(
     platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs qemu"
 )

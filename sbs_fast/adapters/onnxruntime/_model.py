@@ -1,6 +1,5 @@
 """An exported model, serving any number of requests in one call."""
 
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -45,7 +44,6 @@ class Model:
         decoder = self._network.attentions["decoder"]
         self._no_slots = decoder.no_slots()
         self._prefixes = PrefixCache(self._no_slots, prefix_cache_bytes // decoder.slot_bytes)
-        self._running = threading.Lock()
 
     def __repr__(self) -> str:
         return f"Model({self.manifest.architecture}, {'int8' if self.manifest.int8 else 'float32'})"
@@ -83,7 +81,7 @@ class Model:
 
         If it raises, each request has the rows that it had.
         """
-        with self._running:
+        with self._network.lock:
             try:
                 return self._grow(growths, order)
             except BaseException:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ... import _core
 from ..._arrays import Ints
 from . import _folder
+from ._forks import lock_for
 from ._runtime import open_graph
 
 Matrix: TypeAlias = NDArray[np.float32]
@@ -30,7 +31,7 @@ class Rows(NamedTuple):
 
 
 class Network:
-    """For one thread at a time.
+    """For the thread that holds its `lock`.
 
     Attributes:
         attentions: By the manifest's names. Each holds the slots of its own keys and values.
@@ -38,6 +39,7 @@ class Network:
 
     def __init__(self, folder: Path, manifest: _folder.Manifest, threads: int) -> None:
         self._session = open_graph(folder, manifest.int8, threads)
+        self.lock = lock_for(self._session)
         with np.load(folder / _folder.TABLES) as tables:
             self._tables: dict[str, NDArray[Any]] = dict(tables)
         self._tables.setdefault("encoder_tokens", self._tables["decoder_tokens"])
