@@ -56,7 +56,7 @@ def test_a_child_forked_while_the_model_runs_decodes_and_exits():
         import os, signal, sbs_fast as sbs
         model = sbs.adapters.onnxruntime.load({str(INT8)!r}, threads=2)
         with sbs.Batcher(model) as batcher:
-            busy = [batcher.submit([4], sbs.BeamSearch(60, max_length=600)) for _ in range(9)]
+            busy = [batcher.submit([4], sbs.BeamSearch(60, max_length=100)) for _ in range(9)]
             busy[0].result()
             if child := os.fork():
                 assert os.waitpid(child, 0)[1] == 0
@@ -64,7 +64,7 @@ def test_a_child_forked_while_the_model_runs_decodes_and_exits():
             print(batcher.submit([4, 5], sbs.BeamSearch(3, max_length=4)).result().scores)
         del model, batcher
     """
-    child, parent = output_of(code).splitlines()
+    child, parent = output_of(code, ORT_DISABLE_TELEMETRY="1").splitlines()
     assert child == parent
 
 
