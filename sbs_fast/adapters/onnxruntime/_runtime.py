@@ -30,6 +30,6 @@ def _session(path: Path, threads: int, unsigned: bool) -> Any:
     options.intra_op_num_threads = threads
     options.enable_mem_pattern = False  # it would keep a plan for every number of rows
     options.add_session_config_entry("session.x64quantprecision", str(int(unsigned)))
-    # The attention's threads need the CPUs between two stages.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Its threads wait out a short attention, and leave the CPUs to a long one's threads.
+    options.add_session_config_entry("session.intra_op.spin_duration_us", "300")
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
