@@ -47,14 +47,13 @@ class Attention::Task {
         values_offset_(keys_offset_ + attention.head_bytes_),
         scale_(options_.scales[layer]),
         window_(options_.windows[layer]) {
-    std::size_t longest = 0;
     unread_ = group.trunk.length;
     for (const Plan::Row& row : rows_) {
-      longest = std::max(longest, length_of(row));
+      longest_tail_ = std::max(longest_tail_, row.tail.length);
       unread_ = std::min(unread_, first_in_window(row));
     }
     // The kernels may write a line too far. An odd number of lines spreads rows over the cache.
-    stride_ = ((divide_up(longest - unread_, kLine) + 1) | 1) * kLine;
+    stride_ = ((divide_up(group.trunk.length - unread_ + longest_tail_, kLine) + 1) | 1) * kLine;
     const std::size_t count = rows_.size() * heads_;
     float* memory = scratch.room_for(count * (2 * size_ + stride_ + 1) + kLine);
     queries_ = memory + -reinterpret_cast<std::uintptr_t>(memory) % 64 / sizeof(float);
@@ -65,6 +64,7 @@ class Attention::Task {
 
   void run(const Matrix& queries, float* out) {
     const std::size_t head_size = options_.head_size;
+    if (longest_tail_ > kLine) fetch_tails();
     for_queries([&](std::size_t q, std::size_t row, std::size_t head) {
       kernels().stage_head(queries.data + row * queries.stride + head * head_size, head_size,
                            plan_.rotation(row), scale_, DType::float32, queries_ + q * size_);
@@ -96,6 +96,23 @@ class Attention::Task {
 
   std::size_t first_in_window(const Plan::Row& row) const {
     return window_ > 0 && length_of(row) > window_ ? length_of(row) - window_ : 0;
+  }
+
+  // The weights have pushed every slot out of the cache since the last step. One step's slots are
+  // neighbours, so going depth by depth streams what the kernels would pick out a row at a time.
+  void fetch_tails() const {
+    constexpr std::size_t kCacheBytes = 1 << 19;
+    const std::size_t bytes = 2 * (values_offset_ - keys_offset_);
+    const std::size_t depths = std::min(longest_tail_, kCacheBytes / bytes / rows_.size());
+    for (std::size_t depth = 0; depth < depths; ++depth) {
+      for (const Plan::Row& row : rows_) {
+        if (depth >= row.tail.length) continue;
+        // A load, which unlike a prefetch cannot be dropped.
+        const volatile std::byte* slot = plan_.paths[row.tail.start + depth] + keys_offset_;
+        for (std::size_t byte = 0; byte < bytes; byte += 64)
+          static_cast<void>(std::byte{slot[byte]});
+      }
+    }
   }
 
   // Calls `visit(query, its row in the plan, its head)`.
@@ -146,7 +163,7 @@ class Attention::Task {
   const float scale_;
   const std::size_t window_;
   std::size_t unread_;  // slots at the start of the trunk that are in no row's window
-  std::size_t stride_;
+  std::size_t longest_tail_ = 0, stride_;
   float *queries_, *mixed_, *scores_, *totals_;
 };
 

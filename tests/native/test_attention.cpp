@@ -150,6 +150,17 @@ TEST(attention_with_rotation_window_bias_and_bfloat16) {
   check_a_search(options);
 }
 
+TEST(attention_with_long_tails) {
+  Model model(shape(2, 1, 16));
+  std::optional<Slots> rows(model.attention.no_slots().chain(1));
+  for (int depth = 0; depth < 40; ++depth) {
+    const std::int64_t forks[] = {0, 0, 0}, straight[] = {0, 1, 2};
+    model.run({{&*rows}});
+    rows.emplace(rows->children(depth == 0 ? forks : straight));
+  }
+  model.check({{&*rows}});
+}
+
 TEST(attention_on_threads) {
   const auto result = [](std::size_t threads) {
     Attention::Options options = shape(4, 2, 64);
