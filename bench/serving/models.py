@@ -44,9 +44,9 @@ class Setup:
 
         scheduler = openvino_genai.SchedulerConfig()
         scheduler.enable_prefix_caching = False
-        return openvino_genai.ContinuousBatchingPipeline(
-            self.openvino,
-            scheduler,
-            "CPU",
-            {"INFERENCE_NUM_THREADS": self.threads, "DYNAMIC_QUANTIZATION_GROUP_SIZE": 192},
-        )
+        settings = {
+            "INFERENCE_NUM_THREADS": self.threads,
+            "DYNAMIC_QUANTIZATION_GROUP_SIZE": 192,
+            "ENABLE_CPU_PINNING": False,  # or the other engines' threads inherit one CPU
+        }
+        return openvino_genai.ContinuousBatchingPipeline(self.openvino, scheduler, "CPU", settings)

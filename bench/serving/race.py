@@ -16,6 +16,7 @@ def race(label: str, rounds: int, ours: Decode, **peers: Decode | dict[object, D
     best, tokens = dict.fromkeys(entries, math.inf), {}
     for _ in range(rounds):
         for key, decode in entries.items():
+            time.sleep(0.1)  # until the last one's threads have stopped spinning
             start = time.perf_counter()
             tokens[key] = decode()
             best[key] = min(best[key], time.perf_counter() - start)
