@@ -1,92 +1,25 @@
 """Continuous batching, on an engine of the tests' own."""
 
 import itertools
-import os
-import signal
-import sys
 import threading
-import time
 import tracemalloc
 import weakref
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import assert_identical, hash_step, output_of, random_table
+from support import assert_identical
+from table_engine import (
+    GIVES_NAN,
+    PATIENCE,
+    RAISES,
+    alone,
+    endless,
+    engine_left_clean,  # noqa: F401
+    mixed,
+)
 
 import sbs_fast as sbs
-
-TABLE = random_table(12)
-RAISES, GIVES_NAN = 1001, 1002
-PATIENCE = 30
-
-
-@dataclass(eq=False)
-class Request:
-    prompt: int
-    hashes: np.ndarray
-
-
-class TableEngine:
-    def __init__(self):
-        self.open = set()
-        self.most_rows = self.most_requests = 0
-        self.gate = threading.Event()
-        self.gate.set()
-
-    def prepare(self, prompt, max_length):
-        if prompt < 0:
-            raise LookupError("a negative prompt")
-        self.open.add(request := Request(prompt, np.array([prompt])))
-        return request
-
-    def step(self, requests, beams):
-        assert self.gate.wait(PATIENCE)
-        rows = sum(map(len, beams))
-        self.most_requests = max(self.most_requests, len(requests))
-        if len(requests) > 1:
-            self.most_rows = max(self.most_rows, rows)
-        pairs = list(zip(requests, beams, strict=True))
-        if any(request.prompt == RAISES and each.depth == 2 for request, each in pairs):
-            raise KeyError("from the engine")
-        for request, each in pairs:
-            if each.depth:
-                request.hashes = hash_step(request.hashes[each.parents], each.last)
-        return [TABLE[r.hashes] * (np.nan if r.prompt == GIVES_NAN else 1) for r in requests]
-
-    def release(self, request):
-        self.open.remove(request)
-
-
-def mixed(number, max_length=None):
-    k, options = 1 + number % 7, {"max_length": max_length or number % 9, "eos": 0}
-    if number % 2:
-        return sbs.BeamSearch(k, **options)
-    return sbs.StochasticBeamSearch(k, seed=number, temperature=0.5 + number % 3, **options)
-
-
-def endless():
-    return sbs.BeamSearch(2, max_length=10**9)
-
-
-def alone(prompt, search):
-    engine = TableEngine()
-    request = engine.prepare(prompt, search.max_length)
-    while not search.done:
-        search.advance(*engine.step([request], [search.beams]))
-    return search.result()
-
-
-@pytest.fixture
-def engine():
-    engine = TableEngine()
-    yield engine
-    assert not engine.open
-    for thread in threading.enumerate():
-        if thread.name == "sbs_fast.Batcher":
-            thread.join(PATIENCE)
-            assert not thread.is_alive()
 
 
 @pytest.mark.parametrize("max_rows", [1, 5, 30])
@@ -163,69 +96,6 @@ def test_misuse_is_refused_at_once(engine):
         batcher.submit(1, mixed(3))
 
 
-def test_a_timeout_gives_what_the_search_has(engine):
-    with sbs.Batcher(engine, max_rows=2) as batcher:
-        running = batcher.submit(1, endless(), timeout=0.5)
-        waiting = batcher.submit(1, endless(), timeout=0.01).result(PATIENCE)
-    assert (waiting.lengths.tolist(), waiting.finished.tolist()) == ([0], [False])
-    depth = int(running.result(0).lengths[0])
-    assert depth > 0
-    assert_identical(running.result(0), alone(1, sbs.BeamSearch(2, max_length=depth)))
-
-
-def test_cancelling_frees_a_running_or_waiting_request(engine):
-    with sbs.Batcher(engine, max_rows=2) as batcher:
-        running, waiting = (batcher.submit(1, endless()) for _ in range(2))
-        last = batcher.submit(3, mixed(3))
-        assert waiting.cancel() and not wait([waiting], PATIENCE).not_done
-        assert running.cancel()
-        assert len(last.result(PATIENCE)) == 4
-
-
-def test_an_exception_in_the_block_cancels_what_is_open(engine):
-    with pytest.raises(KeyError), sbs.Batcher(engine, max_rows=2) as batcher:
-        futures = [batcher.submit(1, endless()) for _ in range(3)]
-        raise KeyError
-    assert not wait(futures, 0).not_done
-    with pytest.raises(CancelledError):
-        futures[0].result(0)
-
-
-@pytest.mark.parametrize("where", ["result", "map", "close"])
-def test_ctrl_c_leaves_no_future_hanging(engine, where):
-    with pytest.raises(KeyboardInterrupt), sbs.Batcher(engine, max_rows=2) as batcher:
-        futures = [batcher.submit(1, endless()) for _ in range(3)]
-        threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
-        if where == "result":
-            futures[0].result()
-        elif where == "map":
-            list(batcher.map((1, endless()) for _ in itertools.count()))
-    assert not wait(futures, PATIENCE).not_done
-
-
-def test_a_callback_may_submit_and_close(engine):
-    batcher, later = sbs.Batcher(engine), []
-    engine.gate.clear()
-    first = batcher.submit(3, mixed(3))
-    first.add_done_callback(lambda _: (later.append(batcher.submit(5, mixed(5))), batcher.close()))
-    engine.gate.set()
-    while not later:
-        time.sleep(0.01)
-    assert_identical(later[0].result(PATIENCE), alone(5, mixed(5)))
-
-
-def test_a_program_that_never_closes_finishes_its_requests_and_exits():
-    code = """
-        import numpy as np, sbs_fast as sbs
-        class Engine:
-            prepare = release = lambda *_: None
-            step = lambda self, requests, beams: [np.zeros((len(each), 3)) for each in beams]
-        future = sbs.Batcher(Engine()).submit(0, sbs.BeamSearch(2, max_length=5000))
-        future.add_done_callback(lambda done: print(done.result().lengths))
-    """
-    assert output_of(code) == "[5000 5000]"
-
-
 def test_map_keeps_the_order_and_reads_a_bounded_way_ahead(engine):
     numbers = itertools.count()
     with sbs.Batcher(engine, max_rows=10) as batcher:
@@ -269,33 +139,6 @@ def test_memory_stays_flat_over_10_000_requests_from_several_threads(engine):
     assert len(searches) == 0
 
 
-def test_ctrl_c_in_close_still_waits_for_the_call_under_way(engine):
-    engine.gate.clear()
-    with pytest.raises(KeyboardInterrupt), sbs.Batcher(engine) as batcher:
-        batcher.submit(1, endless())
-        threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
-        threading.Timer(0.4, engine.gate.set).start()
-    assert engine.gate.is_set() and not engine.open
-
-
-@pytest.mark.parametrize("mishap", ["exit", "cut_off", "set_result"])
-def test_what_a_user_does_to_one_request_hangs_no_other(engine, mishap):
-    engine.gate.clear()
-    with sbs.Batcher(engine) as batcher:
-        first, second = batcher.submit(3, mixed(3)), batcher.submit(1, search := endless())
-        if mishap == "exit":
-            first.add_done_callback(lambda _: sys.exit(1))
-        elif mishap == "set_result":
-            first.set_result(None)
-        else:
-            first.add_done_callback(lambda _: search.cut_off())
-        engine.gate.set()
-        assert_identical(batcher.submit(5, mixed(5)).result(PATIENCE), alone(5, mixed(5)))
-        if mishap == "cut_off":
-            assert len(second.result(PATIENCE)) == 2
-        second.cancel()
-
-
 def test_long_inputs_start_a_few_at_a_time():
     class Sized:
         def prepare(self, tokens, max_length):
@@ -315,19 +158,3 @@ def test_long_inputs_start_a_few_at_a_time():
             batcher.submit(400, sbs.BeamSearch(1, max_length=2))
         all_submitted.set()
     assert (sum(starting), max(starting)) == (20, 3)
-
-
-def test_a_child_forked_from_a_busy_batcher_can_use_it():
-    code = """
-        import os, numpy as np, sbs_fast as sbs
-        class Engine:
-            prepare = release = lambda *_: None
-            step = lambda self, requests, beams: [np.zeros((len(each), 3)) for each in beams]
-        with sbs.Batcher(Engine()) as batcher:
-            long = batcher.submit(0, sbs.BeamSearch(2, max_length=10**9))
-            if child := os.fork():
-                assert os.waitpid(child, 0)[1] == 0
-                long.cancel()
-            print(len(batcher.submit(0, sbs.BeamSearch(2, max_length=5)).result(30)))
-    """
-    assert output_of(code).split() == ["2", "2"]
