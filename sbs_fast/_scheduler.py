@@ -202,9 +202,11 @@ class Scheduler:
         with self._lock:
             del self._open[job.search]
         try:
-            if job.future.set_running_or_notify_cancel():
-                job.future.set_result(result) if failure is None else job.future.set_exception(
-                    failure
-                )
+            if not job.future.set_running_or_notify_cancel():
+                return
+            if failure is None:
+                job.future.set_result(result)
+            else:
+                job.future.set_exception(failure)
         except BaseException:  # a future catches only its callbacks' ordinary exceptions
             logging.getLogger("sbs_fast").exception("a future of a Batcher could not be settled")
