@@ -11,6 +11,7 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from ..._arrays import Ints
+from .._refusals import cannot_decode
 
 Array: TypeAlias = NDArray[Any]
 
@@ -25,7 +26,7 @@ _FATAL_ONLY = 4
 
 
 def refusal(reason: str) -> ValueError:
-    return ValueError(f"sbs_fast cannot decode this graph: {reason}")
+    return cannot_decode("this graph", reason)
 
 
 class Graph:

@@ -5,12 +5,14 @@ from typing import Any
 
 import torch
 
+from .._refusals import cannot_decode
+
 # In transformers itself, whatever drives them.
 _DISAGREE_WITH_THEIR_CACHE = frozenset({"moshi", "zamba2"})
 
 
 def refusal(model: Any, reason: str) -> ValueError:
-    return ValueError(f"sbs_fast cannot decode {type(model).__name__}: {reason}")
+    return cannot_decode(type(model).__name__, reason)
 
 
 def accepts(module: torch.nn.Module, name: str) -> bool:
