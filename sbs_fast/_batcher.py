@@ -53,7 +53,8 @@ class Batcher:
         """
         if not isinstance(search, AnySearch):
             raise TypeError(
-                f"search must be a BeamSearch or StochasticBeamSearch, not {type(search).__name__}"
+                "search must be a BeamSearch, whose k of 1 is greedy, or a StochasticBeamSearch, "
+                f"not {type(search).__name__}"
             )
         if search.batch is not None:
             raise ValueError("a request is one input, so its search must not have batch")

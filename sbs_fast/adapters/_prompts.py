@@ -1,5 +1,6 @@
 """Reads the token prompts that users pass, for engines that take them as arrays."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -34,9 +35,19 @@ def check_vocabulary(name: str, prompts: list[Ints], size: int) -> None:
             raise ValueError(f"{name} must be from 0 to {size - 1}")
 
 
+def refuse_wrapped(name: str, value: Any) -> None:
+    """Say what to pass in place of the things that tokenizers take and return."""
+    if isinstance(value, Mapping):
+        raise TypeError(f"{name} is a {type(value).__name__}; pass its entries with **")
+    first = value[0] if isinstance(value, list | tuple) and value else value
+    if isinstance(first, str | Mapping):
+        raise TypeError(f"{name} must not be text; encode it with the model's tokenizer")
+    if hasattr(first, "ids"):
+        raise TypeError(f"{name} holds an {type(first).__name__}; pass its .ids")
+
+
 def _lines(name: str, value: Any) -> list[NDArray[Any]]:
-    if isinstance(value, str) or (isinstance(value, list) and value and isinstance(value[0], str)):
-        raise TypeError(f"{name} must be tokens, not text; encode it with the model's tokenizer")
+    refuse_wrapped(name, value)
     if isinstance(value, list | tuple) and value and np.ndim(value[0]) > 0:
         lines = [as_numpy(name, line) for line in value]
     else:

@@ -1,12 +1,13 @@
 """Where each family of models keeps the parts of a blueprint."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 import transformers as hf
 
-from ..adapters.onnxruntime._folder import AttentionShape
+from ..adapters.onnxruntime._folder import MANIFEST, AttentionShape
 from ._blueprint import Array, Attention, Blueprint, Convolutions, FeedForward, Linear, Stack
 from ._modules import activation, array, full_attention, linear, manifest, norm, refusal
 
@@ -208,7 +209,14 @@ _FAMILIES = {
 
 def load_checkpoint(name: str) -> Any:
     """Return the model in float32, if it is of a known family and has all its weights."""
-    config = hf.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    if Path(name, MANIFEST).exists():
+        raise ValueError(f"{name} is an export already; give the checkpoint that it came from")
+    try:
+        config = hf.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    except OSError as error:
+        if Path(name).is_dir():
+            raise
+        raise OSError(f"there is no folder {name}, and the hub gave no model: {error}") from error
     if config.model_type not in _FAMILIES:
         raise ValueError(
             f"sbs_fast cannot export the architecture {config.model_type!r}; it exports "

@@ -116,9 +116,12 @@ def test_other_checkpoints_are_refused_by_name(tmp_path):
         (tmp_path / "gemma", "architecture 'gemma'"),
         (tmp_path / "gptq", "quantization_config='gptq'"),
         (tiny.save(tiny.make("llama").model), "no weights for lm_head"),
+        (tiny.folder_of("llama", False), "is an export already"),
     ]:
         with pytest.raises(ValueError, match=message):
             export(checkpoint, tmp_path / "out")
+    with pytest.raises(OSError, match="there is no folder"):
+        export(tmp_path / "mistyped", tmp_path / "out")
 
 
 @pytest.mark.parametrize("int8", [False, True])

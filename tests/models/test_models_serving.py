@@ -12,6 +12,7 @@ pytest.importorskip("transformers")
 pytest.importorskip("onnx_ir")
 
 import tiny
+from tokenizers import Encoding
 
 from sbs_fast.adapters import onnxruntime as ort
 from sbs_fast.adapters.onnxruntime._network import Network
@@ -150,6 +151,11 @@ def test_what_is_too_long_is_refused_at_once():
     ("name", "given", "error", "message"),
     [
         ("llama", "Hello", TypeError, "tokenizer"),
+        ("llama", [{"role": "user", "content": "Hello"}], TypeError, "tokenizer"),
+        ("llama", Encoding(), TypeError, r"an Encoding; pass its \.ids"),
+        ("llama", {"input_ids": {"input_ids": [3]}}, TypeError, r"entries with \*\*"),
+        ("whisper", {"input_ids": {"input_features": []}}, TypeError, r"entries with \*\*"),
+        ("whisper", {"language": "en"}, TypeError, "prefix_tokens"),
         ("llama", [], ValueError, "needs a token"),
         ("llama", [3, 50], ValueError, "from 0 to 49"),
         ("llama", [-1], ValueError, "from 0 to 49"),

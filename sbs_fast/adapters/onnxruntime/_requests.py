@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 
 from ... import _core
 from ..._arrays import Ints, as_doubles
-from .._prompts import check_vocabulary, unpadded
+from .._prompts import check_vocabulary, refuse_wrapped, unpadded
 from ._folder import Manifest
+
+_WHISPER_HINT = "; give the language and task as decoder_input_ids=tokenizer.prefix_tokens"
 
 
 @dataclass(eq=False)
@@ -40,7 +42,8 @@ def make_requests(
     **unknown: Any,
 ) -> list[Request]:
     if unknown:
-        raise TypeError(f"an exported model has no use for {', '.join(unknown)}")
+        hint = _WHISPER_HINT if manifest.features else ""
+        raise TypeError(f"an exported model has no use for {', '.join(unknown)}{hint}")
     if manifest.features:  # their mask changes nothing in transformers either
         given = input_ids if input_features is None else input_features
         inputs: list[NDArray[Any]] = _features(given, tuple(manifest.features))
@@ -69,7 +72,7 @@ def make_requests(
     if len(prompts) != len(inputs):
         raise ValueError(
             f"decoder_input_ids must be one prompt, or one for each of the {len(inputs)} inputs, "
-            f"not {len(prompts)}"
+            f"not {len(prompts)}{_WHISPER_HINT if manifest.features else ''}"
         )
     return list(map(Request, prompts, inputs))
 
@@ -86,6 +89,7 @@ def check_length(manifest: Manifest, request: Request, new_tokens: int) -> None:
 
 
 def _features(given: Any, shape: tuple[int, ...]) -> list[NDArray[np.float32]]:
+    refuse_wrapped("input_features", given)
     features = as_doubles("input_features", given)
     if features.shape[-2:] != shape or features.ndim > 3 or features.size == 0:
         raise ValueError(
