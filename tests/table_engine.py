@@ -26,6 +26,7 @@ class TableEngine:
         self.most_rows = self.most_requests = 0
         self.gate = threading.Event()
         self.gate.set()
+        self.at_gate = threading.Event()
 
     def prepare(self, prompt, max_length):
         if prompt < 0:
@@ -34,6 +35,7 @@ class TableEngine:
         return request
 
     def step(self, requests, beams):
+        self.at_gate.set()
         assert self.gate.wait(PATIENCE)
         rows = sum(map(len, beams))
         self.most_requests = max(self.most_requests, len(requests))

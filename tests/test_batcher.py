@@ -36,6 +36,8 @@ def test_beams_that_grow_late_stay_within_max_rows(engine):
     trie = sbs.Trie([(1, 1, 1, a, b) for a in range(9) for b in range(9)])
     engine.gate.clear()
     with sbs.Batcher(engine, max_rows=10) as batcher:
+        batcher.submit(7, sbs.BeamSearch(1, max_length=1))
+        assert engine.at_gate.wait(PATIENCE)  # so that the rest arrive together
         searches = [sbs.BeamSearch(5, max_length=99, constraint=trie) for _ in range(12)]
         futures = [batcher.submit(7, search) for search in searches]
         engine.gate.set()
