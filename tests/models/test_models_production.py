@@ -21,13 +21,20 @@ T5, FLAN_T5, WHISPER = "google-t5/t5-small", "google/flan-t5-small", "openai/whi
 BART = "facebook/bart-large-cnn"
 
 
+WITHOUT_TORCH = """
+import runpy, sys
+from importlib.machinery import PathFinder
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *rest: None if name == "torch" else find(name, *rest)
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
+assert "torch" not in sys.modules
+"""
+
+
 def example(script, name, *arguments):
-    """Runs it where torch cannot be imported."""
-    code = "import runpy, sys; sys.modules['torch'] = None; del sys.argv[0]; "
-    code += "runpy.run_path(sys.argv[0], run_name='__main__')"
-    return run(
-        sys.executable, "-c", code, ROOT / "examples" / script, export_int8(name)[0], *arguments
-    )
+    folder = export_int8(name)[0]
+    return run(sys.executable, "-c", WITHOUT_TORCH, ROOT / "examples" / script, folder, *arguments)
 
 
 @pytest.mark.parametrize(
