@@ -90,19 +90,11 @@ def test_minimum_risk():
 
 
 def test_transcripts(tmp_path):
-    run(
-        "espeak-ng",
-        "-v",
-        "en-us",
-        "-s",
-        "150",
-        "-w",
-        tmp_path / "a.wav",
-        "Please close the window.",
-    )
+    text = "The children were playing in the garden when it began to rain."
+    run("espeak-ng", "-v", "en-us", "-s", "150", "-w", tmp_path / "a.wav", text)
     lines = example("transcripts.py", WHISPER, tmp_path / "a.wav").splitlines()
     assert len(lines) == 5
-    assert "Please close the window" in lines[0]
+    assert lines[0].endswith(text)
 
 
 def test_service():
