@@ -7,8 +7,6 @@ namespace {
 constexpr double kMayBeMask = -6e4, kSurelyMask = -1e8;
 constexpr double kUnderflowNats = 745;
 
-double next_up(double value) { return std::nextafter(value, kInfinity); }
-
 // The nearest number with this many significant bits and an exponent up to `highest`.
 double round_to_format(double value, int bits, int highest) {
   if (value == 0 || std::isinf(value)) return value;

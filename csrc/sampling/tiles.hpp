@@ -13,6 +13,8 @@ namespace sbs {
 // A rough cost of reading a row and choosing from it, for deciding on threads.
 inline double row_nanoseconds(std::size_t size) { return 60 + 0.12 * static_cast<double>(size); }
 
+inline double next_up(double value) { return std::nextafter(value, kInfinity); }
+
 // What is wrong with logits whose scan is not valid.
 inline constexpr const char* kNotFinite = "contain NaN or +inf";
 

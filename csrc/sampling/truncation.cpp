@@ -11,8 +11,6 @@ double rounding_of(DType dtype) {
   return 2 * (dtype == DType::float64 ? DBL_EPSILON : FLT_EPSILON);
 }
 
-double next_up(double value) { return std::nextafter(value, kInfinity); }
-
 }  // namespace
 
 void Truncator::scan(Values row, const Truncation& truncation, Softmax& softmax, Tiles& tiles,
