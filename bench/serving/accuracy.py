@@ -9,7 +9,7 @@ import transformers
 
 import sbs_fast as sbs
 from sbs_fast.adapters import onnxruntime as ort
-from sbs_fast.reference import log_softmax
+from sbs_fast.export._trial import divergences
 
 from .models import SMOLLM2, T5, Setup
 from .texts import QUESTIONS, SENTENCES
@@ -27,11 +27,6 @@ def _along(model: Any, prompt: list[int], tokens: list[int]) -> np.ndarray:
     return np.concatenate(rows)
 
 
-def _divergences(expected: Any, logits: Any) -> list[float]:
-    theirs, ours = (log_softmax(np.array(x).astype(np.float64)) for x in (expected.numpy(), logits))
-    return (np.exp(theirs) * (theirs - ours)).sum(axis=1).tolist()
-
-
 @torch.no_grad()
 def divergence(setup: Setup) -> None:
     """Along what the float32 model samples, from prompts that no export has seen."""
@@ -45,9 +40,9 @@ def divergence(setup: Setup) -> None:
     ours, theirs = [], []
     for prompt in prompts + tokenizer(SENTENCES[:10]).input_ids:
         whole, start = exact.generate(torch.tensor([prompt]), **sampling), len(prompt)
-        expected = exact(whole).logits[0, start - 1 : -1]
-        ours += _divergences(expected, _along(model, prompt, whole[0, start:].tolist()))
-        theirs += _divergences(
+        expected = exact(whole).logits[0, start - 1 : -1].numpy()
+        ours += divergences(expected, _along(model, prompt, whole[0, start:].tolist()))
+        theirs += divergences(
             expected, np.array(generator.forward_batch(whole.tolist()))[0, start - 1 : -1]
         )
     print(f"  SmolLM2: {np.mean(ours):.4f}; CTranslate2 {np.mean(theirs):.4f}; {len(ours)} tokens")
@@ -57,6 +52,6 @@ def divergence(setup: Setup) -> None:
     model, ours = setup.ours(T5), []
     for source in tokenizer([TASK + sentence for sentence in SENTENCES]).input_ids:
         whole = exact.generate(torch.tensor([source]), **sampling)
-        expected = exact(torch.tensor([source]), decoder_input_ids=whole).logits[0, :-1]
-        ours += _divergences(expected, _along(model, source, whole[0, 1:].tolist()))
+        expected = exact(torch.tensor([source]), decoder_input_ids=whole).logits[0, :-1].numpy()
+        ours += divergences(expected, _along(model, source, whole[0, 1:].tolist()))
     print(f"  t5-small: {np.mean(ours):.4f}; {len(ours)} tokens")

@@ -56,7 +56,7 @@ def mean_divergence(model: Any, folder: Path, inputs: list[Any], tick: Callable[
     """Return the mean KL of the folder's next token from the model's, along its own samples."""
     exported = ort.load(folder)
     manifest = exported.manifest
-    divergences = []
+    measured = []
     for seed, given in enumerate(inputs):
         prompt = np.array(manifest.start_tokens) if manifest.start_tokens else given
         room = (manifest.max_positions or 2**31) - len(prompt)
@@ -65,13 +65,16 @@ def mean_divergence(model: Any, folder: Path, inputs: list[Any], tick: Callable[
             read = torch.from_numpy(np.concatenate([prompt, tokens[:-1]]))[None]
             arguments = {"decoder_input_ids" if manifest.start_tokens else "input_ids": read}
             expected = model(**source | arguments, use_cache=False).logits[0, len(prompt) - 1 :]
-            theirs, ours = (
-                log_softmax(np.asarray(x, np.float64)) for x in (expected.numpy(), logits)
-            )
-            gaps = np.subtract(theirs, ours, out=np.zeros_like(ours), where=theirs > -np.inf)
-            divergences += (np.exp(theirs) * gaps).sum(axis=1).tolist()
+            measured += divergences(expected.numpy(), logits)
         tick()
-    return float(np.mean(divergences))
+    return float(np.mean(measured))
+
+
+def divergences(expected: Any, logits: Any) -> list[float]:
+    """Return the KL of each row of `logits` from that of `expected`."""
+    theirs, ours = (log_softmax(np.asarray(x, np.float64)) for x in (expected, logits))
+    gaps = np.subtract(theirs, ours, out=np.zeros_like(ours), where=theirs > -np.inf)
+    return list((np.exp(theirs) * gaps).sum(axis=1))
 
 
 def _samples(exported: ort.Model, given: Any, length: int, seed: int) -> list[tuple[Ints, Any]]:
