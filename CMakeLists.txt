@@ -34,7 +34,8 @@ include_directories(csrc sbs_fast/include)
 include_directories(SYSTEM "${xsimd_include}")
 
 file(GLOB core_sources CONFIGURE_DEPENDS
-  csrc/threads/*.cpp csrc/sampling/*.cpp csrc/search/*.cpp csrc/attention/*.cpp)
+  csrc/threads/*.cpp csrc/sampling/*.cpp csrc/tree/*.cpp csrc/constraints/*.cpp csrc/search/*.cpp
+  csrc/batch/*.cpp csrc/flat/*.cpp csrc/attention/*.cpp)
 add_library(sbs STATIC csrc/simd/dispatch.cpp ${core_sources})
 find_package(Threads REQUIRED)
 target_link_libraries(sbs PUBLIC Threads::Threads)

@@ -1,4 +1,4 @@
-#include "search/flat.hpp"
+#include "flat/flat.hpp"
 
 #include "bindings/logits_view.hpp"
 #include "search/workspace.hpp"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bindings/bindings.hpp"
-#include "search/logits.hpp"
+#include "constraints/logits.hpp"
 
 namespace sbs {
 

@@ -1,5 +1,5 @@
+#include "batch/native.hpp"
 #include "bindings/bindings.hpp"
-#include "search/native.hpp"
 
 namespace sbs {
 namespace {

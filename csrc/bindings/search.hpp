@@ -3,10 +3,10 @@
 
 #include <utility>
 
+#include "batch/native.hpp"
 #include "bindings/logits_view.hpp"
 #include "bindings/options.hpp"
 #include "bindings/results.hpp"
-#include "search/native.hpp"
 #include "search/workspace.hpp"
 
 namespace sbs {

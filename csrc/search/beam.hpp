@@ -3,10 +3,10 @@
 
 #include <span>
 
+#include "constraints/logits.hpp"
+#include "constraints/rules.hpp"
 #include "sampling/noise.hpp"
-#include "search/history.hpp"
-#include "search/logits.hpp"
-#include "search/rules.hpp"
+#include "tree/history.hpp"
 
 namespace sbs {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "search/beam.hpp"
-#include "search/drawn_tree.hpp"
+#include "tree/drawn_tree.hpp"
 
 namespace sbs {
 

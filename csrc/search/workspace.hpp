@@ -7,7 +7,7 @@
 #include "sampling/child_stream.hpp"
 #include "sampling/row_ranker.hpp"
 #include "search/heap.hpp"
-#include "search/history.hpp"
+#include "tree/history.hpp"
 
 namespace sbs {
 

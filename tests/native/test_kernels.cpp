@@ -5,9 +5,9 @@
 #include <random>
 
 #include "check.hpp"
+#include "constraints/rules.hpp"
 #include "sampling/child_stream.hpp"
 #include "sampling/perturbed_row.hpp"
-#include "search/rules.hpp"
 
 namespace {
 

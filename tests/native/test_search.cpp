@@ -1,10 +1,10 @@
 // Whole searches: their law, and the same bits on any number of threads.
 #include <random>
 
+#include "batch/native.hpp"
 #include "check.hpp"
-#include "search/flat.hpp"
+#include "flat/flat.hpp"
 #include "search/likeliest_beam.hpp"
-#include "search/native.hpp"
 #include "search/stochastic_beam.hpp"
 #include "search/workspace.hpp"
 

@@ -1,4 +1,4 @@
-#include "search/lockstep.hpp"
+#include "batch/lockstep.hpp"
 
 #include "search/workspace.hpp"
 

@@ -1,4 +1,4 @@
-#include "search/native.hpp"
+#include "batch/native.hpp"
 
 #include <atomic>
 #include <chrono>

@@ -5,9 +5,9 @@
 #include <memory>
 #include <vector>
 
+#include "constraints/trie.hpp"
 #include "sampling/masks.hpp"
 #include "sampling/truncation.hpp"
-#include "search/trie.hpp"
 
 namespace sbs {
 

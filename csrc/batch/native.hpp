@@ -3,8 +3,8 @@
 
 #include <functional>
 
+#include "batch/lockstep.hpp"
 #include "sbs_fast.h"
-#include "search/lockstep.hpp"
 
 namespace sbs {
 

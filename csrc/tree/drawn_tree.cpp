@@ -1,4 +1,4 @@
-#include "search/drawn_tree.hpp"
+#include "tree/drawn_tree.hpp"
 
 #include "sampling/child_stream.hpp"
 

@@ -1,4 +1,4 @@
-#include "search/trie.hpp"
+#include "constraints/trie.hpp"
 
 #include <algorithm>
 #include <bit>

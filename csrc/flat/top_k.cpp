@@ -1,5 +1,5 @@
+#include "flat/flat.hpp"
 #include "sampling/perturbed_row.hpp"
-#include "search/flat.hpp"
 #include "search/workspace.hpp"
 
 namespace sbs {

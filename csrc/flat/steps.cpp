@@ -1,4 +1,4 @@
-#include "search/flat.hpp"
+#include "flat/flat.hpp"
 #include "search/likeliest_beam.hpp"
 #include "search/stochastic_beam.hpp"
 #include "search/workspace.hpp"
