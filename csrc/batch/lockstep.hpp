@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "search/beam.hpp"
+#include "search/group.hpp"
 
 namespace sbs {
 

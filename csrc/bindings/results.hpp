@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bindings/bindings.hpp"
-#include "search/beam.hpp"
+#include "search/group.hpp"
 
 namespace sbs {
 

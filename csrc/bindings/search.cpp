@@ -1,8 +1,8 @@
-#include "bindings/search.hpp"
+#include "batch/search.hpp"
 
 #include <functional>
 
-#include "search/likeliest_beam.hpp"
+#include "search/likeliest.hpp"
 
 namespace sbs {
 namespace {

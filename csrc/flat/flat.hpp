@@ -1,7 +1,7 @@
 // Stateless functions over rows of logits, for callers that keep their own beam.
 #pragma once
 
-#include "search/beam.hpp"
+#include "search/group.hpp"
 
 namespace sbs {
 

@@ -1,6 +1,6 @@
 #include "flat/flat.hpp"
-#include "search/likeliest_beam.hpp"
-#include "search/stochastic_beam.hpp"
+#include "search/likeliest.hpp"
+#include "search/stochastic.hpp"
 #include "search/workspace.hpp"
 
 namespace sbs {

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "search/beam.hpp"
+#include "search/group.hpp"
 #include "search/workspace.hpp"
 
 namespace sbs {

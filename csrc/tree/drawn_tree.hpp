@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "sampling/taken.hpp"
-#include "search/beam.hpp"
+#include "search/group.hpp"
 
 namespace sbs {
 

@@ -4,8 +4,8 @@
 #include "batch/native.hpp"
 #include "check.hpp"
 #include "flat/flat.hpp"
-#include "search/likeliest_beam.hpp"
-#include "search/stochastic_beam.hpp"
+#include "search/likeliest.hpp"
+#include "search/stochastic.hpp"
 #include "search/workspace.hpp"
 
 namespace {

@@ -1,4 +1,4 @@
-#include "search/likeliest_beam.hpp"
+#include "search/likeliest.hpp"
 
 #include <iterator>
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bindings/bindings.hpp"
-#include "search/stochastic_beam.hpp"
+#include "search/stochastic.hpp"
 
 namespace sbs {
 

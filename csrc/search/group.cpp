@@ -1,4 +1,4 @@
-#include "search/beam.hpp"
+#include "search/group.hpp"
 
 namespace sbs {
 

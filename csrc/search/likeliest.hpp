@@ -1,7 +1,7 @@
 // Beam search and greedy search.
 #pragma once
 
-#include "search/beam.hpp"
+#include "search/group.hpp"
 
 namespace sbs {
 

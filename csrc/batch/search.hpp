@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "batch/native.hpp"
+#include "bindings/inputs.hpp"
 #include "bindings/logits_view.hpp"
-#include "bindings/options.hpp"
 #include "bindings/results.hpp"
 #include "search/workspace.hpp"
 

@@ -1,4 +1,4 @@
-#include "search/stochastic_beam.hpp"
+#include "search/stochastic.hpp"
 
 #include "search/merge.hpp"
 

@@ -1,7 +1,7 @@
 // Stochastic beam search (Kool, van Hoof and Welling, 2019, arXiv:1903.06059).
 #pragma once
 
-#include "search/beam.hpp"
+#include "search/group.hpp"
 #include "tree/drawn_tree.hpp"
 
 namespace sbs {
