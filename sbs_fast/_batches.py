@@ -71,7 +71,7 @@ def _chunks(inputs: Iterator[Any], size: int, seed: int) -> Iterator[_Chunk]:
             failure = error
         if chunk:
             positions = range(start, start + len(chunk))
-            yield positions, chunk, _core.spread_seed(seed, start, len(chunk))
+            yield positions, chunk, _core.spread_seed(seed, start, len(chunk)).tolist()
             start = positions.stop
         if failure is not None:
             raise failure

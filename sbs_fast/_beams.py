@@ -1,5 +1,6 @@
 """What a step callback gets and returns."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -7,10 +8,30 @@ import numpy as np
 
 from . import _core
 from ._arrays import Bools, Ints, as_floats, as_numpy
+from ._guard import Guard
 
 # Rows of the array that the core describes a step with. The last is never handed out, so that
 # `moves` stays right if the callback changes `parents`.
 _LAST, _INPUTS, _PARENTS, PRIVATE_PARENTS = range(4)
+
+_search_ids = itertools.count()
+
+
+class Source:
+    """A search of the core with the one lock that guards it, for what `Beams` reads later."""
+
+    __slots__ = ("_core", "guard", "id")
+
+    def __init__(self, core: _core.Search) -> None:
+        self._core = core
+        self.guard = Guard("another thread is using this search")
+        self.id = next(_search_ids)
+
+    def tokens(self, version: int) -> Ints:
+        with self.guard.free():
+            if self._core.version() != version:
+                raise RuntimeError("beams.tokens must first be read before the search moves on")
+            return self._core.tokens()
 
 
 class Beams:
@@ -21,12 +42,13 @@ class Beams:
         state: The model's state, already gathered by `parents`.
     """
 
-    __slots__ = ("_has_last", "_rows", "_search", "_tokens", "depth", "state")
+    __slots__ = ("_has_last", "_rows", "_source", "_tokens", "_version", "depth", "state")
 
     def __init__(
-        self, search: _core.Search, rows: Ints, depth: int, state: Any, has_last: bool = True
+        self, source: Source, version: int, rows: Ints, depth: int, state: Any, has_last: bool
     ) -> None:
-        self._search = search
+        self._source = source
+        self._version = version
         self._rows = rows
         self._has_last = has_last
         self._tokens: Ints | None = None
@@ -34,7 +56,8 @@ class Beams:
         self.state = state
 
     def __len__(self) -> int:
-        return int(self._rows.shape[1])
+        count: int = self._rows.shape[1]
+        return count
 
     def __repr__(self) -> str:
         return f"Beams(rows={len(self)}, depth={self.depth})"
@@ -70,10 +93,13 @@ class Beams:
     def tokens(self) -> Ints:
         """The (rows, depth) prefixes, built on first read."""
         if self._tokens is None:
-            self._tokens = self._search.tokens(self.depth)
-            if self._tokens is None:
-                raise RuntimeError("beams.tokens must first be read before the search moves on")
+            self._tokens = self._source.tokens(self._version)
         return self._tokens
+
+    @property
+    def search_id(self) -> int:
+        """Tells this search, or this round of a sampler, from every other in the process."""
+        return self._source.id
 
 
 class Step(NamedTuple):

@@ -9,7 +9,6 @@ import numpy as np
 MOST_DRAWS = 10**9
 MOST_INPUTS = 10**7
 MOST_LENGTH = 10**9
-MOST_THREADS = 256
 HIGHEST_TOKEN = 2**31 - 2
 
 

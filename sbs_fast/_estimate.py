@@ -42,7 +42,7 @@ def estimate(
         raise ValueError(
             f"values must have {len(samples)} rows, one for each sequence, not shape {values.shape}"
         )
-    log_probs = samples._drawn_log_probs()
+    log_probs = samples.drawn_log_probs
     if len(log_probs) == 0:
         raise ValueError("samples must hold at least one draw")
 

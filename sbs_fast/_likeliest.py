@@ -1,12 +1,13 @@
 """Beam search and greedy search."""
 
-from typing import Literal, TypeAlias, Unpack, overload
+from typing import Any, Literal, TypeAlias, Unpack, overload
 
 from . import _checks, _core
 from ._beams import StepFunction
+from ._driver import Driver
 from ._native import NativeStep
-from ._options import Common, Options, PerInput
-from ._results import Hypotheses, SearchTree
+from ._options import Common, Options, PerInput, Sampling
+from ._results import Hypotheses, hypotheses_of
 from ._search import Search
 
 EarlyStopping: TypeAlias = bool | Literal["never"]
@@ -16,6 +17,25 @@ class _Keywords(Common, total=False):
     length_penalty: float
     early_stopping: EarlyStopping
     normalize: bool
+
+
+def _start(
+    k: Any,
+    /,
+    *,
+    length_penalty: Any = 1.0,
+    early_stopping: Any = False,
+    normalize: Any = True,
+    **common: Any,
+) -> Driver:
+    options = Options(k, Sampling(seed=0), **common)
+    core = _core.Search.likeliest(
+        options.inputs,
+        _checks.real("length_penalty", length_penalty, -30, 30, "from -30 to 30"),
+        _checks.flag("normalize", normalize),
+        _stopping(early_stopping),
+    )
+    return Driver(core, options)
 
 
 class BeamSearch(Search):
@@ -32,23 +52,20 @@ class BeamSearch(Search):
         batch: int | None = None,
         **common: Unpack[Common],
     ) -> None:
-        options = Options(max_length, batch, **common)
-        core = options.setup.likeliest(
-            k := _checks.draw_count(k),
-            _checks.real("length_penalty", length_penalty, -30, 30, "from -30 to 30"),
-            _checks.flag("normalize", normalize),
-            _stopping(early_stopping),
+        driver = _start(
+            k,
+            max_length=max_length,
+            length_penalty=length_penalty,
+            early_stopping=early_stopping,
+            normalize=normalize,
+            batch=batch,
+            **common,
         )
-        super().__init__(core, options, options.state, k)
+        super().__init__(driver)
 
     def result(self) -> Hypotheses | list[Hypotheses]:
         """Return the best sequences of a search that is done; with `batch`, for each input."""
-        return self._options.one_or_all(
-            [
-                Hypotheses(*leaves, tree and SearchTree(*tree[:3], None, tree[4]))
-                for leaves, _, tree in self._raw_results()
-            ]
-        )
+        return hypotheses_of(self._driver.columns(), self.batch)
 
 
 def _stopping(early_stopping: object) -> _core.Stopping:
@@ -104,9 +121,9 @@ def beam_search(
             takes the values for log-probabilities as they stand); and the common keywords of
             `stochastic_beam_search`.
     """
-    search = BeamSearch(k, max_length=max_length, batch=batch, **keywords)
-    search._run(step)
-    return search.result()
+    driver = _start(k, max_length=max_length, batch=batch, **keywords)
+    driver.run(step)
+    return hypotheses_of(driver.columns(), batch)
 
 
 @overload
@@ -132,6 +149,6 @@ def greedy_search(
 
     The arguments are those of `beam_search`, and so is the score, per token.
     """
-    search = BeamSearch(1, max_length=max_length, early_stopping=True, batch=batch, **common)
-    search._run(step)
-    return search.result()
+    driver = _start(1, max_length=max_length, early_stopping=True, batch=batch, **common)
+    driver.run(step)
+    return hypotheses_of(driver.columns(), batch)

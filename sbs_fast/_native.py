@@ -3,15 +3,13 @@
 import ctypes
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _checks, _core, _native_types
-
-if TYPE_CHECKING:
-    from ._options import Options
+from ._options import Options
 
 
 def get_include() -> str:
@@ -74,20 +72,22 @@ class NativeStep:
         """
         return _native_types.numba_signature(context, state, dtype)
 
-    def _decode(self, search: _core.Search, options: "Options") -> None:
-        state = options.state
-        if state is not None:
-            if not isinstance(state, np.ndarray) or state.dtype.hasobject or options.state_axis:
-                raise TypeError(
-                    "with a NativeStep, state must be one NumPy array of plain data, "
-                    "with rows along axis 0"
-                )
-            row_bytes = state.nbytes // max(options.inputs, 1)
-            state = np.frombuffer(state.tobytes(), np.uint8).reshape(options.inputs, row_bytes)
-        _native_types.check_pointee("state", self._declared.state, options.state)
-        if not isinstance(sys.unraisablehook, _FailStep):
-            sys.unraisablehook = _FailStep()  # and stays, as other threads may be searching
-        search.run_natively(self._step, state)
+
+def decode(step: NativeStep, search: _core.Search, options: Options) -> None:
+    """Run a whole search."""
+    state = options.state
+    if state is not None:
+        if not isinstance(state, np.ndarray) or state.dtype.hasobject or options.state_axis:
+            raise TypeError(
+                "with a NativeStep, state must be one NumPy array of plain data, "
+                "with rows along axis 0"
+            )
+        row_bytes = state.nbytes // max(options.count, 1)
+        state = np.frombuffer(state.tobytes(), np.uint8).reshape(options.count, row_bytes)
+    _native_types.check_pointee("state", step._declared.state, options.state)
+    if not isinstance(sys.unraisablehook, _FailStep):
+        sys.unraisablehook = _FailStep()  # and stays, as other threads may be searching
+    search.run_natively(step._step, state)
 
 
 def _function_address(function: Any) -> int:

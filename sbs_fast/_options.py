@@ -3,15 +3,15 @@
 import math
 import sys
 from collections.abc import Iterable
-from typing import Any, TypeAlias, TypedDict, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypedDict
 
 import numpy as np
 
-from . import _checks, _core, _state
+from . import _checks, _core, _seeds, _state, _trie
+from ._seeds import Seeds
 from ._trie import Trie
 
 PerInput: TypeAlias = int | Iterable[int]
-Result = TypeVar("Result")
 
 
 class Common(TypedDict, total=False):
@@ -29,14 +29,26 @@ class Common(TypedDict, total=False):
     record_tree: bool
 
 
+class Sampling(NamedTuple):
+    """The keywords that stochastic search adds, unchecked."""
+
+    seed: Seeds = None
+    top_k: int | None = None
+    top_p: float | None = None
+    min_p: float | None = None
+
+
 class Options:
-    """Checked options: those for the core in `setup`, and those that Python acts on."""
+    """Checked options: those for the core in `inputs`, and those that Python acts on."""
 
     def __init__(
         self,
-        max_length: PerInput,
-        batch: int | None,
+        k: int,
+        sampling: Sampling,
+        /,
         *,
+        max_length: PerInput,
+        batch: int | None = None,
         eos: int | Iterable[int] | None = None,
         bos: PerInput | None = None,
         min_length: int = 0,
@@ -53,46 +65,44 @@ class Options:
             raise TypeError(f"this search takes no keyword {', '.join(map(repr, unknown))}")
         if batch is not None:
             batch = _checks.integer("batch", batch, 0, _checks.MOST_INPUTS)
-        if constraint is not None and not isinstance(constraint, Trie):
-            raise TypeError(f"constraint must be a Trie, not {type(constraint).__name__}")
         self.batch = batch
-        self.inputs = 1 if batch is None else batch
+        self.count = 1 if batch is None else batch
+        self.largest_k = _checks.draw_count(k)
         self.has_bos = bos is not None
+        self.records_tree = _checks.flag("record_tree", record_tree)
         self.state = state
         self.state_axis = _checks.integer("state_axis", state_axis, -64, 63)
         if state is not None:
-            _state.check_rows(state, self.inputs, self.state_axis)
-            self.state = self.copy_state()
-        self._max_lengths = _checks.per_input(
-            "max_length", max_length, batch, 0, _checks.MOST_LENGTH
-        )
-        self._constraint = constraint
-        self.setup = _core.Setup(
-            self._max_lengths,
-            [-1] * self.inputs
+            _state.check_rows(state, self.count, self.state_axis)
+        seed, top_k, top_p, min_p = sampling
+        self.seeds = _seeds.per_input(seed, batch)
+        self.inputs = _core.Inputs(
+            count=self.count,
+            k=self.largest_k,
+            max_length=np.array(
+                _checks.per_input("max_length", max_length, batch, 0, _checks.MOST_LENGTH)
+            ),
+            min_length=_checks.integer("min_length", min_length, 0, _checks.MOST_LENGTH),
+            start_token=-1
             if bos is None
-            else _checks.per_input("bos", bos, batch, -(2**31), _checks.HIGHEST_TOKEN),
-            _end_tokens(eos),
-            _checks.integer("min_length", min_length, 0, _checks.MOST_LENGTH),
-            _checks.temperature(temperature),
-            _mask_bound(mask_below),
-            None if constraint is None else constraint._index,
-            _checks.flag("record_tree", record_tree),
-            _checks.thread_limit(threads),
+            else np.array(_checks.per_input("bos", bos, batch, -(2**31), _checks.HIGHEST_TOKEN)),
+            seed=self.seeds,
+            temperature=_checks.temperature(temperature),
+            top_k=0 if top_k is None else _checks.integer("top_k", top_k, 0, 2**63),
+            top_p=1.0
+            if top_p is None
+            else _checks.real("top_p", top_p, math.ulp(0), 1, "in (0, 1]"),
+            min_p=0.0 if min_p is None else _checks.real("min_p", min_p, 0, 1, "in [0, 1]"),
+            constraint=_trie.index_of(constraint),
+            end_tokens=_end_tokens(eos),
+            mask_below=_mask_bound(mask_below),
+            record_tree=self.records_tree,
+            threads=_checks.thread_limit(threads),
         )
 
-    @property
-    def longest(self) -> int:
-        limit = max(self._max_lengths, default=0)
-        return limit if self._constraint is None else min(limit, self._constraint.depth)
-
-    def copy_state(self) -> Any:
-        if self.state is None:
-            return None
-        return _state.gather(self.state, np.arange(self.inputs), self.state_axis)
-
-    def one_or_all(self, results: list[Result]) -> Result | list[Result]:
-        return results[0] if self.batch is None else results
+    def keep_own_state(self) -> None:
+        """Copy the state, for a sampler that goes back to it after the caller has changed it."""
+        self.state = _state.gather(self.state, np.arange(self.count), self.state_axis)
 
 
 def _mask_bound(mask_below: Any) -> float | None:

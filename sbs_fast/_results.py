@@ -1,13 +1,15 @@
 """What searches return. Pickles of these are for passing between processes of one version."""
 
-from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import accumulate, pairwise
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from . import _core, gumbel
 from ._arrays import Bools, Floats, Ints
+from ._columns import Columns
+from ._once import once
 
 _SHOWN_SEQUENCES = 8
 
@@ -34,49 +36,78 @@ class SearchTree:
         return len(self.parents)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class _Sequences:
-    """Whatever another field is computed from is private, so that no array can change another."""
+    """One input of the columns. Each field is a copy, so that no array can change another."""
 
-    _tokens: Ints  # end to end, as are their log-probabilities
-    _token_log_probs: Floats
-    _lengths: Ints
-    _log_probs: Floats  # of the sequences, then of any dead ends
-    finished: Bools
+    __slots__ = ("_built", "_columns", "_index")
+
+    def __init__(self, columns: Columns, index: int, built: dict[str, Any] | None = None) -> None:
+        self._columns = columns
+        self._index = index
+        self._built = built
 
     def __len__(self) -> int:
-        return len(self._lengths)
+        return len(self._columns.token_starts_of(self._index)) - 1
 
-    @cached_property
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._columns.only(self._index), 0, self._built)
+
+    @once
     def sequences(self) -> list[Ints]:
         """Each sequence's tokens, end token included."""
-        tokens, bounds = self._tokens.copy(), accumulate(self._lengths.tolist(), initial=0)
-        return [tokens[start:end] for start, end in pairwise(bounds)]
+        starts = self._columns.token_starts_of(self._index).tolist()
+        first = starts[0]
+        tokens = self._columns.tokens[first : starts[-1]].astype(np.int64)
+        return [tokens[start - first : end - first] for start, end in pairwise(starts)]
 
-    @cached_property
+    @once
     def tokens(self) -> Ints:
         """The (n, longest) tokens, padded with -1."""
-        return _core.pad_tokens(self._tokens, self._lengths)
+        return _core.pad_tokens(self._columns.tokens, self._columns.token_starts_of(self._index))
 
-    @cached_property
+    @once
     def lengths(self) -> Ints:
         """Each sequence's length, end token included."""
-        return self._lengths.copy()
+        starts = self._columns.token_starts_of(self._index)
+        return starts[1:] - starts[:-1]
 
-    @cached_property
+    @once
     def log_probs(self) -> Floats:
         """Each sequence's log-probability."""
-        return self._log_probs[: len(self)].copy()
+        return self._columns.log_probs[self._own].copy()
 
-    @cached_property
+    @once
     def token_log_probs(self) -> Floats:
         """The (n, longest) terms of `log_probs`, padded with 0."""
-        return _core.pad_log_probs(self._token_log_probs, self._lengths)
+        starts = self._columns.token_starts_of(self._index)
+        return _core.pad_log_probs(self._columns.token_log_probs, starts)
+
+    @once
+    def finished(self) -> Bools:
+        """False where a sequence was cut off at `max_length`."""
+        return self._columns.finished[self._own].copy()
+
+    @once
+    def tree(self) -> SearchTree | None:
+        """What the search explored, with `record_tree=True`."""
+        if self._columns.trees is None:
+            return None
+        tree = self._columns.trees[self._index]
+        gumbels = tree["gumbels"] if isinstance(self, Samples) else None
+        return SearchTree(
+            tree["parents"], tree["tokens"], tree["log_probs"], gumbels, tree["survived"]
+        )
+
+    @property
+    def _own(self) -> slice:
+        return self._columns.sequences_of(self._index)
 
     def _describe(self, details: str) -> str:
+        columns = self._columns
         lines = [f"{type(self).__name__}({len(self)} sequences{details})"]
-        shown = np.split(self._tokens, self._lengths[:_SHOWN_SEQUENCES].cumsum())[:-1]
-        for sequence, log_prob in zip(shown, self._log_probs, strict=False):
+        bounds = pairwise(columns.token_starts_of(self._index)[: _SHOWN_SEQUENCES + 1])
+        for (start, end), log_prob in zip(bounds, columns.log_probs[self._own], strict=False):
+            sequence = columns.tokens[start:end]
             tokens = np.array2string(sequence, max_line_width=200, threshold=16, edgeitems=6)
             lines.append(f"  log_prob {log_prob:9.3f}  {tokens}")
         if len(self) > _SHOWN_SEQUENCES:
@@ -84,67 +115,83 @@ class _Sequences:
         return "\n".join(lines)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Samples(_Sequences):
     """Distinct sequences in the order drawn: a sample without replacement.
 
-    Attributes:
-        log_probs: Under the distribution sampled, after masks, temperature and truncation.
-        finished: False where a sequence was cut off at `max_length`.
-        gumbels: Each sequence's perturbed log-probability, in descending order.
-        threshold: The best Gumbel left out; -inf exactly when the tree is exhausted.
-        seed: Reproduces this result in a call of its own.
-        tree: What the search explored, with `record_tree=True`.
+    `log_probs` are under the distribution sampled, after masks, temperature and truncation.
     """
 
-    gumbels: Floats
-    threshold: float
-    seed: int
-    tree: SearchTree | None = None
-    _why_no_weights: str | None = field(default=None, kw_only=True)
+    __slots__ = ()
+
+    @once
+    def gumbels(self) -> Floats:
+        """Each sequence's perturbed log-probability, in descending order."""
+        return self._columns.scores[self._own].copy()
+
+    @property
+    def threshold(self) -> float:
+        """The best Gumbel left out; -inf exactly when the tree is exhausted."""
+        return self._columns.thresholds.item(self._index)
+
+    @property
+    def seed(self) -> int:
+        """Reproduces this result in a call of its own."""
+        return self._columns.seeds.item(self._index)
 
     @property
     def dead_ends(self) -> int:
         """How many of the draws were prefixes with nothing possible after them."""
-        return len(self._log_probs) - len(self)
+        return len(self._columns.dead_ends_of(self._index))
+
+    @property
+    def drawn_log_probs(self) -> Floats:
+        """What weights are made from: the sequences' log-probabilities, then the dead ends'."""
+        columns = self._columns
+        if columns.why_no_weights and (reason := columns.why_no_weights[self._index]):
+            raise ValueError(reason)
+        return np.concatenate([columns.log_probs[self._own], columns.dead_ends_of(self._index)])
 
     @property
     def log_weights(self) -> Floats:
         """The logarithms of `weights`."""
-        return log_weights(self._drawn_log_probs()[: len(self)], self.threshold)
+        return log_weights(self.drawn_log_probs[: len(self)], self.threshold)
 
     @property
     def weights(self) -> Floats:
         """Importance weights: `weights @ f(sequences)` is an unbiased estimate of E[f]."""
         return np.exp(self.log_weights)
 
-    def _drawn_log_probs(self) -> Floats:
-        """The log-probabilities of the whole sample: the sequences, then the dead ends."""
-        if self._why_no_weights:
-            raise ValueError(self._why_no_weights)
-        return self._log_probs
-
     def __repr__(self) -> str:
         dead_ends = f", dead_ends={self.dead_ends}" if self.dead_ends else ""
         return self._describe(f"{dead_ends}, threshold={self.threshold:.3f}, seed={self.seed}")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Hypotheses(_Sequences):
     """The sequences that beam or greedy search found, best first.
 
     The fields that it shares with `Samples` mean the same, except that `log_probs` are the
     model's own: `min_length` and `constraint` do not renormalise them.
-
-    Attributes:
-        scores: `log_probs / lengths ** length_penalty`.
     """
 
-    scores: Floats
-    tree: SearchTree | None = None
+    __slots__ = ()
+
+    @once
+    def scores(self) -> Floats:
+        """`log_probs / lengths ** length_penalty`."""
+        return self._columns.scores[self._own].copy()
 
     def __repr__(self) -> str:
         return self._describe("")
+
+
+def samples_of(columns: Columns, batch: int | None) -> Samples | list[Samples]:
+    return Samples(columns, 0) if batch is None else [Samples(columns, i) for i in range(batch)]
+
+
+def hypotheses_of(columns: Columns, batch: int | None) -> Hypotheses | list[Hypotheses]:
+    if batch is None:
+        return Hypotheses(columns, 0)
+    return [Hypotheses(columns, i) for i in range(batch)]
 
 
 def log_weights(log_probs: Floats, threshold: float | Floats) -> Floats:

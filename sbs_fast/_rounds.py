@@ -1,17 +1,17 @@
 """The rounds of a sampler, and the handing out of what they find."""
 
-import math
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from . import _checks, _core
+from ._arrays import Floats, Ints
 from ._beams import StepFunction
+from ._columns import Columns
+from ._driver import Driver
+from ._guard import Guard
 from ._native import NativeStep
 from ._options import Options
-from ._results import Samples
-from ._search import Search
-from ._stochastic import Sampling
+from ._results import samples_of
 
 Output = TypeVar("Output")
 
@@ -36,22 +36,23 @@ class Rounds:
         self,
         step: StepFunction | NativeStep,
         options: Options,
-        sampling: Sampling,
         max_rows: int | None = None,
-        on_all_given: Callable[[], None] = lambda: None,
+        on_all_given: Callable[[], None] | None = None,
     ) -> None:
-        """`on_all_given` is called before a round if no earlier draw is waiting to be given."""
+        """`on_all_given` is called before a round if none of one input's draws is waiting."""
+        options.keep_own_state()
         self._step = step
         self._options = options
-        self._sampling = sampling
         self._on_all_given = on_all_given
+        self._core = _core.Rounds(options.inputs)
         self._largest_round = _checks.MOST_DRAWS
         if max_rows is not None:
-            inputs = max(options.inputs, 1)
-            self._largest_round = _checks.integer("max_rows", max_rows, inputs, 2**63) // inputs
+            inputs = max(options.count, 1)
+            rows = _checks.integer("max_rows", max_rows, inputs, 2**63)
+            self._largest_round = min(rows // inputs, _checks.MOST_DRAWS)
         self._given = 0
         self._has_passed_over = False
-        self._drawing = threading.Lock()
+        self._guard = Guard("this sampler is already drawing, in another thread or a callback")
 
     def draw(self, n: int, convert: Callable[[Any], Output]) -> Output:
         """Hand out the next n draws, as `convert` makes them from `Samples`."""
@@ -61,66 +62,68 @@ class Rounds:
             begin, end = self._given, self._given + n
             self._find(end)
             self._given = end
-            results = self._sampling.core.results(begin, end)
-            return convert(self._sampling.wrap(results, _LATER_DRAW if begin else None))
+            reasons = [_LATER_DRAW if begin else None] * self._options.count
+            return convert(self._samples(begin, end, reasons))
 
         return self._all_or_nothing(take)
 
-    def iterate(self, convert: Callable[["_core._Leaves"], Output]) -> Iterator[Output]:
-        """Hand out one input's sequences singly, as `convert` makes them from their columns."""
+    def iterate(self, convert: Callable[[Ints, int], Output]) -> Iterator[Output]:
+        """Hand out one input's sequences singly, as `convert` makes them from tokens and number."""
 
         def take() -> Output | None:
-            core = self._sampling.core
-            while self._given < core.found or not self.exhausted:
-                if self._given >= core.found:  # small rounds waste little in a short loop
-                    size = min(_FIRST_ROUND + self._given, _USUAL_ROUND, self._largest_round)
-                    self._find(self._given + size)
-                [(leaves, _, _)] = core.results(self._given, self._given + 1)
-                _, _, lengths, log_probs, _, _ = leaves
-                if len(log_probs) == 0:
-                    break
+            while not self._has_given_all or self._find_more():
+                number = self._given
                 self._given += 1
-                if len(lengths):
-                    return convert(leaves)
+                if (tokens := self._core.sequence(number)) is not None:
+                    return convert(tokens, number)
                 self._has_passed_over = True
             return None
 
         return _Draws(lambda: self._all_or_nothing(take))
 
+    def leaf(self, number: int) -> "_core._Leaf":
+        """One input's draw."""
+        return self._core.leaf(number)
+
     @property
-    def samples(self) -> Samples | list[Samples]:
+    def _has_given_all(self) -> bool:
+        """Whether none of one input's draws is waiting to be given."""
+        return self._given >= self._core.found()
+
+    @property
+    def samples(self) -> Any:
         is_biased = self._has_passed_over and not self.exhausted
-        results = self._sampling.core.results(0, self._given)
-        return self._sampling.wrap(results, _PASSED_OVER if is_biased else None)
+        return self._samples(0, self._given, [_PASSED_OVER] if is_biased else None)
 
     @property
     def exhausted(self) -> bool:
-        return not self._has_more_than(self._given)
+        return not self._core.has_more_than(self._given)
 
     @property
-    def remaining_masses(self) -> list[float]:
-        return self._sampling.core.masses(self._given)
+    def remaining_masses(self) -> Floats:
+        return self._core.masses_after(self._given)
 
-    def _has_more_than(self, count: int) -> bool:
-        return max(self._sampling.core.thresholds(count), default=-math.inf) > -math.inf
+    def _samples(self, begin: int, end: int, reasons: list[str | None] | None) -> Any:
+        found = self._core.results(begin, end)
+        columns = Columns(**found, seeds=self._options.seeds, why_no_weights=reasons)
+        return samples_of(columns, self._options.batch)
 
-    def _find(self, total: int) -> None:
-        core = self._sampling.core
-        while core.found < total and self._has_more_than(core.found):
-            if core.found <= self._given:
+    def _find_more(self) -> bool:
+        # Small rounds waste little in a short loop.
+        self._find(self._given + min(_FIRST_ROUND + self._given, _USUAL_ROUND, self._largest_round))
+        return not self._has_given_all
+
+    def _find(self, wanted: int) -> None:
+        while (search := self._core.start_round(wanted, self._largest_round)) is not None:
+            if self._on_all_given and self._has_given_all:
                 self._on_all_given()
-            size = min(total - core.found, self._largest_round)
-            search = core.resume(core.found + size)
-            Search(search, self._options, self._options.copy_state(), size)._run(self._step)
-            search.absorb()
+            Driver(search, self._options).run(self._step)
+            self._core.absorb_round()
 
     def _all_or_nothing(self, take: Callable[[], Output]) -> Output:
-        # Only `with` is sure to release a lock after Ctrl-C, and it cannot decline to wait.
-        if self._drawing.locked():
-            raise RuntimeError("this sampler is already drawing, in another thread or a callback")
         before = None
         try:
-            with self._drawing:
+            with self._guard.free():
                 before = self._given, self._has_passed_over
                 return take()
         except BaseException:

@@ -1,19 +1,15 @@
 """Drawing again and again without repeating."""
 
 from collections.abc import Iterator
-from operator import itemgetter
 from typing import Any, Unpack
-
-import numpy as np
 
 from ._arrays import Ints
 from ._beams import StepFunction
+from ._driver import check_step
 from ._native import NativeStep
-from ._options import Common, Options, PerInput
+from ._options import Common, Options, PerInput, Sampling
 from ._rounds import Rounds
-from ._search import check_step
 from ._seeds import Seeds
-from ._stochastic import Sampling
 
 
 class Sampler:
@@ -42,10 +38,10 @@ class Sampler:
         check_step(step)
         if common.get("record_tree"):
             raise ValueError("record_tree is for a single search, not for a Sampler")
-        options = Options(max_length, batch, **common)
-        sampling = Sampling(options, seed, top_k, top_p, min_p)
+        sampling = Sampling(seed, top_k, top_p, min_p)
+        options = Options(1, sampling, max_length=max_length, batch=batch, **common)
         self._is_batch = batch is not None
-        self._rounds = Rounds(step, options, sampling, max_rows)
+        self._rounds = Rounds(step, options, max_rows)
 
     def draw(self, n: int) -> Any:
         """Return the next n draws as `Samples`, or those that are left.
@@ -62,7 +58,7 @@ class Sampler:
         """
         if self._is_batch:
             raise TypeError("a Sampler with batch cannot be iterated; call draw")
-        return self._rounds.iterate(itemgetter(0))
+        return self._rounds.iterate(lambda tokens, _: tokens)
 
     @property
     def samples(self) -> Any:
@@ -78,4 +74,4 @@ class Sampler:
     def remaining_mass(self) -> Any:
         """The probability of all that has not been drawn, accurate even when it is tiny."""
         masses = self._rounds.remaining_masses
-        return np.array(masses) if self._is_batch else masses[0]
+        return masses if self._is_batch else masses.item()

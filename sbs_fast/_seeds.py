@@ -40,7 +40,9 @@ def one(seed: Any) -> int:
     return _checks.integer("seed", seed, 0, _HIGHEST)
 
 
-def per_input(seed: Any, batch: int | None) -> list[int]:
+def per_input(seed: Any, batch: int | None) -> NDArray[np.uint64]:
     if _checks.is_several(seed):
-        return _checks.per_input("seed", seed, batch, 0, _HIGHEST)
-    return [one(seed)] if batch is None else _core.spread_seed(one(seed), 0, batch)
+        return np.array(_checks.per_input("seed", seed, batch, 0, _HIGHEST), np.uint64)
+    if batch is None:
+        return np.array([one(seed)], np.uint64)
+    return _core.spread_seed(one(seed), 0, batch)

@@ -1,13 +1,13 @@
 """Stochastic beam search."""
 
-import math
-from typing import Unpack, overload
+from typing import Any, Unpack, overload
 
-from . import _checks, _core, _seeds
+from . import _core
 from ._beams import StepFunction
+from ._driver import Driver
 from ._native import NativeStep
-from ._options import Common, Options, PerInput
-from ._results import Samples, SearchTree
+from ._options import Common, Options, PerInput, Sampling
+from ._results import Samples, samples_of
 from ._search import Search
 from ._seeds import Seeds
 
@@ -19,39 +19,18 @@ class _Keywords(Common, total=False):
     min_p: float | None
 
 
-class Sampling:
-    """The checked options that stochastic search adds to the common ones."""
-
-    def __init__(
-        self,
-        options: Options,
-        seed: Seeds,
-        top_k: int | None,
-        top_p: float | None,
-        min_p: float | None,
-    ) -> None:
-        top_k = 0 if top_k is None else _checks.integer("top_k", top_k, 0, 2**63)
-        top_p = 1.0 if top_p is None else _checks.real("top_p", top_p, math.ulp(0), 1, "in (0, 1]")
-        min_p = 0.0 if min_p is None else _checks.real("min_p", min_p, 0, 1, "in [0, 1]")
-        self._options = options
-        self._seeds = _seeds.per_input(seed, options.batch)
-        self.core = _core.Sampling(options.setup, self._seeds, top_k, top_p, min_p)
-
-    def wrap(
-        self, results: list["_core._Result"], why_no_weights: str | None = None
-    ) -> Samples | list[Samples]:
-        return self._options.one_or_all(
-            [
-                Samples(
-                    *leaves,
-                    threshold,
-                    seed,
-                    None if tree is None else SearchTree(*tree),
-                    _why_no_weights=why_no_weights,
-                )
-                for (leaves, threshold, tree), seed in zip(results, self._seeds, strict=True)
-            ]
-        )
+def _start(
+    k: Any,
+    /,
+    *,
+    seed: Any = None,
+    top_k: Any = None,
+    top_p: Any = None,
+    min_p: Any = None,
+    **common: Any,
+) -> Driver:
+    options = Options(k, Sampling(seed, top_k, top_p, min_p), **common)
+    return Driver(_core.Search.stochastic(options.inputs), options)
 
 
 class StochasticBeamSearch(Search):
@@ -76,14 +55,21 @@ class StochasticBeamSearch(Search):
         batch: int | None = None,
         **common: Unpack[Common],
     ) -> None:
-        k = _checks.draw_count(k)
-        options = Options(max_length, batch, **common)
-        self._sampling = Sampling(options, seed, top_k, top_p, min_p)
-        super().__init__(self._sampling.core.search(k), options, options.state, k)
+        driver = _start(
+            k,
+            max_length=max_length,
+            seed=seed,
+            top_k=top_k,
+            top_p=top_p,
+            min_p=min_p,
+            batch=batch,
+            **common,
+        )
+        super().__init__(driver)
 
     def result(self) -> Samples | list[Samples]:
         """Return the sample of a search that is done; with `batch`, one for each input."""
-        return self._sampling.wrap(self._raw_results())
+        return samples_of(self._driver.columns(), self.batch)
 
 
 @overload
@@ -124,6 +110,6 @@ def stochastic_beam_search(
             `bos`, `min_length`, `temperature`, `mask_below`, `state`, `state_axis`,
             `constraint`, `threads` and `record_tree`.
     """
-    search = StochasticBeamSearch(k, max_length=max_length, batch=batch, **keywords)
-    search._run(step)
-    return search.result()
+    driver = _start(k, max_length=max_length, batch=batch, **keywords)
+    driver.run(step)
+    return samples_of(driver.columns(), batch)

@@ -71,6 +71,13 @@ class Trie:
         return self._index.nbytes
 
 
+def index_of(constraint: object) -> _core.Trie | None:
+    """Check a search's `constraint`, and return what the core takes for it."""
+    if constraint is not None and not isinstance(constraint, Trie):
+        raise TypeError(f"constraint must be a Trie, not {type(constraint).__name__}")
+    return None if constraint is None else constraint._index
+
+
 def _check_not_empty(lengths: Ints) -> None:
     if lengths.min() == 0:
         raise ValueError(f"sequences must not be empty, but number {lengths.argmin()} is")

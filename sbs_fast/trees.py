@@ -11,10 +11,10 @@ from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
-from . import _checks, _core, _stochastic
+from . import _checks, _stochastic
 from ._arrays import Ints, as_doubles
 from ._beams import Beams, Step
-from ._options import Options
+from ._options import Options, Sampling
 from ._results import Samples
 from ._rounds import Rounds
 from ._seeds import Seed
@@ -63,9 +63,9 @@ class Sampler:
         seed: Seed = None,
     ) -> None:
         self._walk = _Walk(child_log_probability_fn, child_state_fn, root_state)
-        options = Options(batch=None, **_OPTIONS)
-        sampling = _stochastic.Sampling(options, seed, None, None, None)
-        self._rounds = Rounds(self._walk.step, options, sampling, on_all_given=self._walk.forget)
+        self._rounds = Rounds(
+            self._walk.step, Options(1, Sampling(seed), **_OPTIONS), on_all_given=self._walk.forget
+        )
 
     def draw(self, n: int) -> list[BeamNode]:
         """Return the next n leaves, or those that are left."""
@@ -73,7 +73,7 @@ class Sampler:
 
     def __iter__(self) -> Iterator[BeamNode]:
         """Yield leaves until none is left, drawing them in rounds."""
-        return self._rounds.iterate(self._walk.leaf)
+        return self._rounds.iterate(self._leaf)
 
     @property
     def samples(self) -> Samples:
@@ -88,7 +88,11 @@ class Sampler:
     @property
     def remaining_mass(self) -> float:
         """The probability of the leaves that have not been drawn."""
-        return self._rounds.remaining_masses[0]
+        return self._rounds.remaining_masses.item()
+
+    def _leaf(self, tokens: Ints, number: int) -> BeamNode:
+        leaf = self._rounds.leaf(number)
+        return BeamNode(self._walk.output(tokens), leaf["log_prob"], leaf["gumbel"])
 
 
 class _Walk:
@@ -119,17 +123,13 @@ class _Walk:
         return Step(logits, done=np.array(done))
 
     def leaves(self, samples: Samples) -> list[BeamNode]:
-        outputs = map(self._output, samples.sequences)
+        outputs = map(self.output, samples.sequences)
         return list(map(BeamNode, outputs, samples.log_probs.tolist(), samples.gumbels.tolist()))
-
-    def leaf(self, columns: "_core._Leaves") -> BeamNode:
-        sequence, _, _, log_probs, _, gumbels = columns
-        return BeamNode(self._output(sequence), log_probs.item(), gumbels.item())
 
     def forget(self) -> None:
         self._outputs = {}
 
-    def _output(self, sequence: Ints) -> Any:
+    def output(self, sequence: Ints) -> Any:
         branch = self._outputs
         for index in sequence.tolist():
             branch = branch[index]

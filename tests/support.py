@@ -1,5 +1,6 @@
 """Models, and checks of a sampler's law, that the tests share."""
 
+import contextlib
 import dataclasses
 import itertools
 import os
@@ -83,11 +84,24 @@ def tuples(result):
     return [tuple(sequence.tolist()) for sequence in result.sequences]
 
 
+def contents(result):
+    """All that a result holds, but for its tree."""
+    shared = [result.tokens, result.token_log_probs, result.log_probs, result.finished]
+    if isinstance(result, sbs.Hypotheses):
+        return [*shared, result.scores]
+    drawn = None
+    with contextlib.suppress(ValueError):  # a later draw has no weights
+        drawn = result.drawn_log_probs
+    return [*shared, result.gumbels, result.threshold, result.seed, result.dead_ends, drawn]
+
+
 def assert_identical(first, second):
     """Every field has the same bits."""
     if isinstance(first, list | tuple):
         for one, other in zip(first, second, strict=True):
             assert_identical(one, other)
+    elif isinstance(first, sbs.Samples | sbs.Hypotheses):
+        assert_identical([contents(first), first.tree], [contents(second), second.tree])
     elif dataclasses.is_dataclass(first):
         assert_identical(dataclasses.astuple(first), dataclasses.astuple(second))
     else:

@@ -78,7 +78,7 @@ def test_rounds_of_a_sampler_are_one_search(tree, rounds, seed):
     assert drawn == tuples(whole) == tuples(together)
     for name in ("gumbels", "log_probs", "finished", "threshold", "dead_ends", "weights"):
         np.testing.assert_array_equal(getattr(together, name), getattr(whole, name))
-    left = 1 - np.exp(whole._drawn_log_probs()).sum()
+    left = 1 - np.exp(whole.drawn_log_probs).sum()
     assert sampler.remaining_mass == pytest.approx(left, abs=1e-12)
     assert sampler.exhausted == (whole.threshold == -np.inf)
 

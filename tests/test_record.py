@@ -1,13 +1,12 @@
 """The record of what a search explored, and its picture."""
 
-import dataclasses
 import io
 from functools import partial
 
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
-from support import assert_identical, random_model, tuples
+from support import assert_identical, contents, random_model, tuples
 
 import sbs_fast as sbs
 from sbs_fast import plot, reference
@@ -38,7 +37,7 @@ def test_the_tree_holds_what_the_model_saw_and_marks_what_was_returned(search):
     returned = {sequence[:end] for sequence in tuples(result) for end in range(7)}
     assert tree.survived.tolist() == [prefix in returned for prefix in prefixes]
     assert not tree.survived.all()
-    assert_identical(dataclasses.replace(result, tree=None), run(search, seen))
+    assert_identical(contents(result), contents(run(search, seen)))
 
 
 def test_a_parent_has_the_gumbel_of_its_best_child():

@@ -3,101 +3,121 @@
 #include "search/workspace.hpp"
 
 namespace sbs {
-namespace {
 
-constexpr auto is_live = [](const Prefix& prefix) { return prefix.live(); };
-
-bool has_live(std::span<const Prefix> prefixes) { return std::ranges::any_of(prefixes, is_live); }
-
-template <class T>
-void reserve_amply(std::vector<T>& items, std::size_t count) {
-  if (count > items.capacity()) items.reserve(count + count / 2);
-}
-
-}  // namespace
-
-Lockstep::Lockstep(Beams beams, std::size_t first_input)
-    : beams_(beams), first_input_(first_input) {
-  for (std::uint32_t input = 0; input < beams.size(); ++input) {
-    // Even an input that needs no step has its row, so that row i is input i at depth 0.
-    rows_.push_back({beams[input]->input().start_token, input, input, kRoot});
-    for (Prefix& root : beams[input]->prefixes()) root.row = input;
-    if (has_live(beams[input]->prefixes())) active_.push_back(input);
+void Lockstep::start(const Inputs& inputs, std::size_t begin, std::size_t end) {
+  depth_ = 0;
+  resize_rows(end - begin);
+  bool needs_step = false;
+  for (std::size_t row = 0; row < end - begin; ++row) {
+    const Input input = inputs[begin + row];
+    rows_.last[row] = input.start_token;
+    rows_.inputs[row] = static_cast<std::int64_t>(begin + row);
+    rows_.parents[row] = static_cast<std::int64_t>(row);
+    needs_step |= input.needs_step();
   }
-  if (done()) rows_.clear();
+  if (!needs_step) resize_rows(0);
 }
 
-void Lockstep::write_tokens(std::int64_t* out) const {
-  const std::size_t width = depth_;
-  walk_paths(
-      rows_.size(),
-      [&](std::size_t i) { return Path{&beams_[rows_[i].input]->history(), rows_[i].node}; },
-      [&](std::size_t i, const Node& node) { out[i * width + node.length - 1] = node.token; });
-}
-
-void Lockstep::advance(const Logits& logits, Team& team, Workspace& workspace) {
-  expand(logits, team, workspace);
-  std::size_t count = 0;
-  for (const std::uint32_t input : active_) {
-    count += std::ranges::count_if(beams_[input]->next_prefixes(), is_live);
+void Lockstep::write_tokens(GroupSpan groups, std::int64_t* out) const {
+  Walker walker([out](std::size_t place, const Node& node) { out[place] = node.token; });
+  for (const auto& group : groups) {
+    const Prefixes& prefixes = group->prefixes();
+    for (std::uint32_t place = 0; place < prefixes.size(); ++place) {
+      if (!prefixes.is_live(place)) continue;
+      walker.add(group->history(), prefixes[place].path(), prefixes.row[place] * depth_);
+    }
   }
-  if (count > kMostRows) throw std::length_error("a step has at most 2**31 - 1 live rows");
-  reserve_amply(rows_, count);
-  reserve_amply(movers_, count);
+}
 
-  for (const std::uint32_t input : active_) beams_[input]->commit();
-  std::erase_if(active_, [&](std::uint32_t input) { return !has_live(beams_[input]->prefixes()); });
-  place_rows(count);
+void Lockstep::advance(GroupSpan groups, const Logits& logits, Team& team, Workspace& workspace) {
+  find_running(groups);
+  try {
+    expand(logits, team, workspace);
+  } catch (const InvalidRow& error) {
+    throw std::invalid_argument(error.what() +
+                                (", input " + std::to_string(rows_.inputs[error.row])) +
+                                ", depth " + std::to_string(depth_));
+  }
+  commit();
   ++depth_;
 }
 
-void Lockstep::cut_off() {
-  for (const std::uint32_t input : active_) beams_[input]->cut_off();
-  for (const std::uint32_t input : active_) beams_[input]->commit();
-  active_.clear();
-  rows_.clear();
+void Lockstep::cut_off(GroupSpan groups) {
+  find_running(groups);
+  for (Group* group : running_) group->cut_off();
+  commit();
+}
+
+void Lockstep::find_running(GroupSpan groups) {
+  running_.clear();
+  for (const auto& group : groups) {
+    if (!group->beams().empty()) running_.push_back(group.get());
+  }
 }
 
 void Lockstep::expand(const Logits& logits, Team& team, Workspace& workspace) {
   std::size_t threads = 1;
-  if (active_.size() > 1) {
-    threads = team.workers.threads_for(rows_.size() * beams_[0]->nanoseconds_per_row(logits));
-    if (active_.size() < threads) threads = 1;  // each beam then spreads its own rows
+  if (running_.size() > 1) {
+    const Group& first = *running_.front();
+    const double each = first.nanoseconds_per_row(first.inputs().front(), logits);
+    threads = team.workers.threads_for(rows_.size() * each);
+    if (running_.size() < threads) threads = 1;  // each beam then spreads its own rows
   }
-  team.for_each(active_.size(), threads, workspace, [&](std::size_t i, Workspace& own) {
-    try {
-      beams_[active_[i]]->expand(logits, team, own);
-    } catch (const InvalidRow& error) {
-      throw std::invalid_argument(error.what() +
-                                  (", input " + std::to_string(first_input_ + active_[i])) +
-                                  ", depth " + std::to_string(depth_));
-    }
-  });
+  team.for_each(running_.size(), threads, workspace,
+                [&](std::size_t i, Workspace& own) { running_[i]->expand(logits, team, own); });
+}
+
+void Lockstep::commit() {
+  std::size_t count = 0;
+  for (const Group* group : running_) count += group->next_row_count();
+  if (count > kMostRows) throw std::length_error("a step has at most 2**31 - 1 live rows");
+  movers_.make_room(count);
+  resize_rows(count);
+  for (Group* group : running_) group->commit();
+  place_rows();
+}
+
+void Lockstep::resize_rows(std::size_t count) {
+  const auto columns = {&rows_.last, &rows_.inputs, &rows_.parents};
+  for (auto* column : columns) column->make_room(count);
+  for (auto* column : columns) column->resize(count);
 }
 
 // A parent's first live child keeps its row where that still exists. The others fill the rows
 // that no child kept, so no row is both copied from and copied to.
-void Lockstep::place_rows(std::size_t count) noexcept {
-  const auto seat = [&](std::uint32_t input, Prefix& prefix, std::uint32_t row) {
-    rows_[row] = {prefix.last, input, prefix.row, prefix.node};
-    prefix.row = row;
+void Lockstep::place_rows() noexcept {
+  constexpr std::int64_t kVacant = -1;
+  const std::size_t count = rows_.size();
+  std::int64_t *last = rows_.last.begin(), *inputs = rows_.inputs.begin();
+  std::int64_t* parents = rows_.parents.begin();
+  const auto seat = [&](const Mover& prefix, std::uint32_t row) {
+    last[row] = prefix.last;
+    inputs[row] = prefix.input;
+    parents[row] = std::exchange(*prefix.row, row);
   };
-  rows_.assign(count, Row{});
-  movers_.clear();
-  for (const std::uint32_t input : active_) {
-    for (Prefix& prefix : beams_[input]->prefixes()) {
-      if (!prefix.live()) continue;
-      if (prefix.row < count && rows_[prefix.row].node == kNoNode) {
-        seat(input, prefix, prefix.row);
-      } else {
-        movers_.emplace_back(input, &prefix);
+  std::fill_n(parents, count, kVacant);
+  Mover* movers_end = movers_.begin();
+  for (const Group* group : running_) {
+    const Prefixes& prefixes = group->prefixes();
+    const History& history = group->history();
+    for (const Beam beam : group->beams()) {
+      const auto input = static_cast<std::uint32_t>(group->first_input() + beam.input);
+      for (std::uint32_t place = beam.begin; place < beam.end; ++place) {
+        if (!prefixes.is_live(place)) continue;
+        const Mover prefix{&prefixes.row[place], history[prefixes.node[place]].token, input};
+        const std::uint32_t row = *prefix.row;
+        if (row < count && parents[row] == kVacant) {
+          seat(prefix, row);
+        } else {
+          *movers_end++ = prefix;
+        }
       }
     }
   }
   std::uint32_t vacant = 0;
-  for (const auto& [input, prefix] : movers_) {
-    while (rows_[vacant].node != kNoNode) ++vacant;
-    seat(input, *prefix, vacant);
+  for (const Mover& mover : std::span(movers_.begin(), movers_end)) {
+    while (parents[vacant] != kVacant) ++vacant;
+    seat(mover, vacant);
   }
 }
 

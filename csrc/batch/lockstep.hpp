@@ -1,55 +1,56 @@
 // Several inputs' beams advancing together, and the rows that the model sees for them.
 #pragma once
 
-#include <memory>
-
-#include "search/group.hpp"
+#include "batch/inputs.hpp"
 
 namespace sbs {
 
-using Beams = std::span<const std::unique_ptr<Beam>>;
+using GroupSpan = std::span<const std::unique_ptr<Group>>;
 
+// A number for each live prefix.
+struct Rows {
+  Column<std::int64_t> last, inputs, parents;
+
+  std::size_t size() const { return last.size(); }
+};
+
+// The functions that take groups take those of the inputs that it was started on.
 class Lockstep {
  public:
-  // `first_input` is the number by which errors call the first beam.
-  explicit Lockstep(Beams beams, std::size_t first_input = 0);
+  // Gives row i to input `begin + i`, even if that needs no step.
+  void start(const Inputs&, std::size_t begin, std::size_t end);
 
-  bool done() const { return active_.empty(); }
+  bool done() const { return rows_.size() == 0; }
   std::size_t depth() const { return depth_; }
-  std::size_t row_count() const { return rows_.size(); }
+  const Rows& rows() const { return rows_; }
 
-  // Each takes room for one number a row, and `write_tokens` for `depth` a row.
-  void write_last(std::int64_t* out) const { write(&Row::last, out); }
-  void write_inputs(std::int64_t* out) const { write(&Row::input, out); }
-  void write_parents(std::int64_t* out) const { write(&Row::parent, out); }
-  void write_tokens(std::int64_t* out) const;
+  // It takes room for `depth` tokens a row.
+  void write_tokens(GroupSpan, std::int64_t* out) const;
 
   // Takes one step, or throws and changes nothing.
-  void advance(const Logits&, Team&, Workspace&);
+  void advance(GroupSpan, const Logits&, Team&, Workspace&);
 
   // Ends every search at this depth, or throws and changes nothing.
-  void cut_off();
+  void cut_off(GroupSpan);
 
  private:
-  struct Row {
-    std::int32_t last = 0;
-    std::uint32_t input = 0, parent = 0;
-    NodeId node = kNoNode;  // none while the row is vacant
+  // A live prefix whose parent's row is gone or taken.
+  struct Mover {
+    std::uint32_t* row;
+    std::int32_t last;
+    std::uint32_t input;
   };
 
-  template <class Field>
-  void write(Field Row::* field, std::int64_t* out) const {
-    for (const Row& row : rows_) *out++ = row.*field;
-  }
-
+  void find_running(GroupSpan);
   void expand(const Logits&, Team&, Workspace&);
-  void place_rows(std::size_t count) noexcept;
+  void commit();
+  void resize_rows(std::size_t count);
+  void place_rows() noexcept;
 
-  Beams beams_;
-  std::size_t first_input_, depth_ = 0;
-  std::vector<std::uint32_t> active_;  // the inputs that have a live prefix
-  std::vector<Row> rows_;
-  std::vector<std::pair<std::uint32_t, Prefix*>> movers_;  // with their inputs
+  std::size_t depth_ = 0;
+  Rows rows_;
+  std::vector<Group*> running_;
+  Column<Mover> movers_;
 };
 
 }  // namespace sbs

@@ -50,29 +50,32 @@ class Interruption {
 // One thread's side of the conversation with the callback.
 class Caller {
  public:
-  void start(const NativeStates& states, std::size_t input) {
-    state_size_ = states.row_size;
-    states_.assign(states.data + input * state_size_, states.data + (input + 1) * state_size_);
+  Lockstep lockstep;
+
+  void start(const Inputs& inputs, const NativeRun& run, std::size_t input) {
+    lockstep.start(inputs, input, input + 1);
+    state_size_ = run.state_size;
+    states_.assign(run.states + input * state_size_, run.states + (input + 1) * state_size_);
     input_ = input;
   }
 
-  Logits call(const sbs_native_step& step, const Lockstep& search) {
-    const std::size_t rows = search.row_count(), size = step.vocab_size;
+  Logits call(const sbs_native_step& step, GroupSpan group) {
+    const std::size_t rows = lockstep.rows().size(), size = step.vocab_size;
     const auto dtype = static_cast<DType>(step.dtype);
     const std::size_t row_bytes = size * item_size(dtype);
-    search.write_last(last_.room_for(rows));
-    search.write_parents(parents_.room_for(rows));
-    if (step.needs_tokens) search.write_tokens(tokens_.room_for(rows * search.depth() + 1));
+    if (step.needs_tokens) {
+      lockstep.write_tokens(group, tokens_.room_for(rows * lockstep.depth() + 1));
+    }
     move_states(rows);
     done_.assign(rows, 0);
     char error[SBS_ERROR_SIZE];
     error[0] = '\0';
 
     sbs_call call{static_cast<std::int64_t>(rows),
-                  static_cast<std::int64_t>(search.depth()),
+                  static_cast<std::int64_t>(lockstep.depth()),
                   static_cast<std::int64_t>(input_),
-                  last_.data(),
-                  parents_.data(),
+                  lockstep.rows().last.begin(),
+                  lockstep.rows().parents.begin(),
                   tokens_.data(),
                   state_size_ > 0 ? states_.data() : nullptr,
                   logits_.room_for(divide_up(rows * row_bytes, sizeof(double))),
@@ -84,11 +87,11 @@ class Caller {
     if (running.error) std::rethrow_exception(running.error);
     if (code != 0) {
       const std::string message(error, strnlen(error, sizeof error));
-      fail("returned " + std::to_string(code), search, message.empty() ? "" : ": " + message);
+      fail("returned " + std::to_string(code), message.empty() ? "" : ": " + message);
     }
     const auto address_bits = reinterpret_cast<std::uintptr_t>(call.logits) | call.row_stride;
     if (!call.logits || address_bits % item_size(dtype) != 0) {
-      fail("gave null or misaligned logits", search, "");
+      fail("gave null or misaligned logits", "");
     }
     return {{call.logits, size, dtype}, call.row_stride, nullptr, done_.data()};
   }
@@ -98,20 +101,19 @@ class Caller {
     if (state_size_ == 0) return;
     if (states_.size() < rows * state_size_) states_.resize(rows * state_size_);
     for (std::size_t row = 0; row < rows; ++row) {
-      const std::size_t parent = parents_.data()[row];
+      const std::size_t parent = lockstep.rows().parents[row];
       if (parent == row) continue;
       std::memcpy(&states_[row * state_size_], &states_[parent * state_size_], state_size_);
     }
   }
 
-  [[noreturn]] void fail(const std::string& what, const Lockstep& search,
-                         const std::string& detail) const {
+  [[noreturn]] void fail(const std::string& what, const std::string& detail) const {
     throw NativeStepError("the native step " + what + " for input " + std::to_string(input_) +
-                          " at depth " + std::to_string(search.depth()) + detail);
+                          " at depth " + std::to_string(lockstep.depth()) + detail);
   }
 
   std::size_t input_ = 0, state_size_ = 0;
-  Buffer<std::int64_t> last_, parents_, tokens_;
+  Buffer<std::int64_t> tokens_;
   Buffer<double> logits_;
   std::vector<std::byte> states_;
   std::vector<std::uint8_t> done_;
@@ -119,64 +121,85 @@ class Caller {
 
 class NativeBatch {
  public:
-  NativeBatch(Beams beams, const sbs_native_step& step, const NativeStates& states, Team& team,
-              const std::function<bool()>& interrupted)
-      : beams_(beams), step_(step), states_(states), team_(team), interruption_(interrupted) {}
+  NativeBatch(const Inputs& inputs, const MakeGroup& make_group, const NativeRun& run, Team& team)
+      : inputs_(inputs),
+        make_group_(make_group),
+        run_(run),
+        team_(team),
+        interruption_(run.interrupted),
+        group_size_(std::clamp<std::size_t>(inputs.size() / kEnoughTasks, 1, kLargestGroup)),
+        groups_(divide_up(inputs.size(), group_size_)) {}
+
+  ~NativeBatch() { team_.workers.dismiss(); }
 
   // The callback's cost is unknown, so the calling thread starts alone and watches the clock.
-  bool run() {
+  std::optional<Groups> run() {
     const Clock::time_point start = Clock::now();
-    const double per_row = row_nanoseconds(step_.vocab_size);
-    for (std::size_t first = 0; first < beams_.size() && !interruption_.happened(); ++first) {
-      const std::size_t left = beams_.size() - first;
-      const Input& input = beams_[first]->input();
+    const double guess =
+        row_nanoseconds(run_.step.vocab_size) * group_size_ * inputs_[0].k * inputs_[0].max_length;
+    callers_.push_back(std::make_unique<Caller>());
+    for (std::size_t first = 0; first < groups_.size() && !interruption_.happened(); ++first) {
+      const std::size_t left = groups_.size() - first;
       const std::chrono::duration<double, std::nano> spent = Clock::now() - start;
-      const double each = first > 0 ? spent.count() / first : per_row * input.k * input.max_length;
+      const double each = first > 0 ? spent.count() / first : guess;
       const std::size_t threads = left > 1 ? team_.workers.threads_for(each * left) : 1;
       if (threads > 1) {
         share(first, std::min(threads, left));
         break;
       }
-      decode(first, 0);
+      decode_group(first, 0);
     }
-    return !interruption_.happened();
+    if (interruption_.happened()) return std::nullopt;
+    return std::move(groups_);
   }
 
  private:
+  static constexpr std::size_t kEnoughTasks = 2 * Workers::kMostThreads, kLargestGroup = 64;
+
   void share(std::size_t first, std::size_t threads) {
     team_.staff(threads);
     while (callers_.size() < threads) callers_.push_back(std::make_unique<Caller>());
     team_.workers.run(
-        beams_.size() - first, threads,
-        [&](std::size_t index, std::size_t worker) { decode(first + index, worker); },
+        groups_.size() - first, threads,
+        [&](std::size_t index, std::size_t worker) { decode_group(first + index, worker); },
         [&] { interruption_.poll(); });
   }
 
-  void decode(std::size_t input, std::size_t worker) {
-    if (callers_.empty()) callers_.push_back(std::make_unique<Caller>());
+  // An input after one that failed cannot change which error is raised.
+  bool goes_on(std::size_t group) const { return !interruption_.happened() && group < failed_; }
+
+  void decode_group(std::size_t number, std::size_t worker) {
+    const std::size_t begin = number * group_size_;
+    const std::size_t end = std::min(begin + group_size_, inputs_.size());
+    const GroupSpan group(&groups_[number], 1);
     Caller& caller = *callers_[worker];
-    caller.start(states_, input);
-    Lockstep search(beams_.subspan(input, 1), input);
     try {
-      // An input after one that failed cannot change which error is raised.
-      while (!search.done() && !interruption_.happened() && input < failed_) {
-        search.advance(caller.call(step_, search), team_, team_.of(worker));
-        if (worker == 0) interruption_.poll();
+      groups_[number] = make_group_({begin, inputs_.records_tree()});
+      group[0]->reserve(end - begin, inputs_[begin].k);
+      for (std::size_t input = begin; input < end && goes_on(number); ++input) {
+        caller.start(inputs_, run_, input);
+        group[0]->add(inputs_[input], 0);
+        while (!caller.lockstep.done() && goes_on(number)) {
+          caller.lockstep.advance(group, caller.call(run_.step, group), team_, team_.of(worker));
+          if (worker == 0) interruption_.poll();
+        }
       }
     } catch (...) {
       for (std::size_t seen = failed_;
-           input < seen && !failed_.compare_exchange_weak(seen, input);) {
+           number < seen && !failed_.compare_exchange_weak(seen, number);) {
       }
       throw;
     }
   }
 
-  Beams beams_;
-  const sbs_native_step& step_;
-  const NativeStates& states_;
+  const Inputs& inputs_;
+  const MakeGroup& make_group_;
+  const NativeRun& run_;
   Team& team_;
   Interruption interruption_;
-  std::atomic<std::size_t> failed_ = SIZE_MAX;    // the lowest input that has
+  const std::size_t group_size_;
+  Groups groups_;
+  std::atomic<std::size_t> failed_ = SIZE_MAX;    // the lowest group that has
   std::vector<std::unique_ptr<Caller>> callers_;  // one for each worker
 };
 
@@ -200,10 +223,9 @@ bool fail_running_step(std::exception_ptr error) {
   return RunningStep::innermost != nullptr;
 }
 
-bool decode_natively(Beams beams, const sbs_native_step& step, const NativeStates& states,
-                     std::size_t threads, const std::function<bool()>& interrupted) {
-  Team team(threads);
-  return NativeBatch(beams, step, states, team, interrupted).run();
+std::optional<Groups> decode_natively(const Inputs& inputs, const MakeGroup& make_group,
+                                      const NativeRun& run, Team& team) {
+  return NativeBatch(inputs, make_group, run, team).run();
 }
 
 }  // namespace sbs

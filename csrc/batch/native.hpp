@@ -19,14 +19,18 @@ void check_native_step(const sbs_native_step&);
 // Makes the step that this thread is in fail with `error` when it returns. False if it is in none.
 bool fail_running_step(std::exception_ptr error);
 
-struct NativeStates {
-  const std::byte* data = nullptr;  // one row for each input
-  std::size_t row_size = 0;
+struct NativeRun {
+  sbs_native_step step;
+  const std::byte* states = nullptr;  // one row for each input
+  std::size_t state_size = 0;
+  // The calling thread asks this every so often, and the work stops if it says yes.
+  std::function<bool()> interrupted = [] { return false; };
 };
 
-// Decodes each input on its own, spreading the inputs over the threads. The calling thread asks
-// `interrupted` every so often; if that says yes, the work stops and this returns false.
-bool decode_natively(Beams, const sbs_native_step&, const NativeStates&, std::size_t threads,
-                     const std::function<bool()>& interrupted);
+using MakeGroup = std::function<std::unique_ptr<Group>(const Group::Setting&)>;
+
+// Decodes each input on its own, spreading the inputs over the threads. Returns their groups, or
+// nothing if it was interrupted.
+std::optional<Groups> decode_natively(const Inputs&, const MakeGroup&, const NativeRun&, Team&);
 
 }  // namespace sbs

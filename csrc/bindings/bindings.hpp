@@ -14,6 +14,7 @@
 namespace sbs {
 
 namespace py = pybind11;
+using namespace py::literals;
 
 template <class T>
 using DenseArray = py::array_t<T, py::array::c_style | py::array::forcecast>;
@@ -33,8 +34,10 @@ py::class_<Types...> bind_class(py::module_& module, const char* name) {
 
 void bind_attention(py::module_&);
 void bind_flat(py::module_&);
+void bind_inputs(py::module_&);
 void bind_native_step(py::module_&);
 void bind_results(py::module_&);
+void bind_rounds(py::module_&);
 void bind_search(py::module_&);
 void bind_trie(py::module_&);
 

@@ -26,10 +26,10 @@ const double* per_row(const DenseArray<double>& values, const LogitsView& view) 
 }
 
 template <class T, class Field>
-py::array_t<T> column(const Children& children, Field Prefix::* field) {
-  py::array_t<T> values(children.prefixes.size());
+py::array_t<T> column(const Children& children, Field Child::* field) {
+  py::array_t<T> values(children.best.size());
   T* out = values.mutable_data();
-  for (const Prefix& child : children.prefixes) *out++ = child.*field;
+  for (const Child& child : children.best) *out++ = child.*field;
   return values;
 }
 
@@ -42,10 +42,10 @@ py::tuple take_stochastic_step(const py::array& logits, const DenseArray<double>
     children = stochastic_step(matrix, per_row(log_probs, view), per_row(gumbels, view), k,
                                temperature, seed, team);
   });
-  return py::make_tuple(column<std::int64_t>(children, &Prefix::row),
-                        column<std::int64_t>(children, &Prefix::last),
-                        column<double>(children, &Prefix::log_prob),
-                        column<double>(children, &Prefix::score), children.threshold);
+  return py::make_tuple(column<std::int64_t>(children, &Child::row),
+                        column<std::int64_t>(children, &Child::token),
+                        column<double>(children, &Child::log_prob),
+                        column<double>(children, &Child::score), children.threshold);
 }
 
 py::tuple take_beam_step(const py::array& logits, const DenseArray<double>& log_probs,
@@ -55,9 +55,9 @@ py::tuple take_beam_step(const py::array& logits, const DenseArray<double>& log_
   run(view, k, threads, [&](const Matrix& matrix, Team& team) {
     children = beam_step(matrix, per_row(log_probs, view), k, temperature, team);
   });
-  return py::make_tuple(column<std::int64_t>(children, &Prefix::row),
-                        column<std::int64_t>(children, &Prefix::last),
-                        column<double>(children, &Prefix::log_prob));
+  return py::make_tuple(column<std::int64_t>(children, &Child::row),
+                        column<std::int64_t>(children, &Child::token),
+                        column<double>(children, &Child::log_prob));
 }
 
 py::tuple take_top_k(const py::array& values, std::size_t k, std::size_t threads) {
@@ -86,10 +86,13 @@ py::tuple take_gumbel_top_k(const py::array& logits, std::size_t k, double tempe
 }  // namespace
 
 void bind_flat(py::module_& module) {
-  module.def("stochastic_step", &take_stochastic_step);
-  module.def("beam_step", &take_beam_step);
-  module.def("top_k", &take_top_k);
-  module.def("gumbel_top_k", &take_gumbel_top_k);
+  module.def("stochastic_step", &take_stochastic_step, "logits"_a, "log_probs"_a, "gumbels"_a,
+             "k"_a, "temperature"_a, "seed"_a, "threads"_a);
+  module.def("beam_step", &take_beam_step, "logits"_a, "log_probs"_a, "k"_a, "temperature"_a,
+             "threads"_a);
+  module.def("top_k", &take_top_k, "values"_a, "k"_a, "threads"_a);
+  module.def("gumbel_top_k", &take_gumbel_top_k, "logits"_a, "k"_a, "temperature"_a, "seed"_a,
+             "threads"_a);
 }
 
 }  // namespace sbs

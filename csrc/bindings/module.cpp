@@ -14,16 +14,23 @@ PYBIND11_MODULE(_core, module) {
     return names;
   });
   module.def("usable_cpus", usable_cpus);
-  module.def("spread_seed", [](std::uint64_t seed, std::uint64_t start, std::size_t count) {
-    std::vector<std::uint64_t> seeds(count);
-    for (std::size_t i = 0; i < count; ++i) seeds[i] = Noise::spread(seed, start + i);
-    return seeds;
-  });
+  module.attr("MOST_THREADS") = Workers::kMostThreads;
+  module.def(
+      "spread_seed",
+      [](std::uint64_t seed, std::uint64_t start, std::size_t count) {
+        py::array_t<std::uint64_t> seeds(count);
+        std::uint64_t* out = seeds.mutable_data();
+        for (std::size_t i = 0; i < count; ++i) out[i] = Noise::spread(seed, start + i);
+        return seeds;
+      },
+      "seed"_a, "start"_a, "count"_a);
 
   bind_trie(module);
   bind_native_step(module);
   bind_results(module);
+  bind_inputs(module);
   bind_search(module);
+  bind_rounds(module);
   bind_flat(module);
   bind_attention(module);
 }

@@ -1,99 +1,103 @@
+// The Python layer lets one thread at a time use a search.
 #include "batch/search.hpp"
 
-#include <functional>
-
-#include "search/likeliest.hpp"
+#include "bindings/logits_view.hpp"
+#include "bindings/results.hpp"
 
 namespace sbs {
 namespace {
 
-std::shared_ptr<Setup> make_setup(std::vector<std::uint32_t> max_lengths,
-                                  std::vector<std::int32_t> start_tokens,
-                                  std::vector<std::uint32_t> end_tokens, std::uint32_t min_length,
-                                  double temperature, std::optional<double> mask_below,
-                                  std::shared_ptr<Trie> constraint, bool record,
-                                  std::size_t threads) {
-  require(max_lengths.size() == start_tokens.size(), "one start token for each input");
-  require(temperature > 0, "temperature must be above 0");
-  if (constraint) constraint->check_end_tokens(end_tokens);
-  Rules rules{
-      make_softmax(temperature), mask_below ? Masks::below(*mask_below) : Masks::usual(temperature),
-      std::move(end_tokens),     min_length,
-      std::move(constraint),     record};
-  return std::make_shared<Setup>(
-      Setup{std::move(rules), std::move(max_lengths), std::move(start_tokens), threads});
+// The columns last, inputs, parents and parents again; or None when the search is done.
+py::object describe_rows(Search& search) {
+  if (search.done()) return py::none();
+  const Rows& rows = search.rows();
+  py::array_t<std::int64_t> columns({std::size_t{4}, rows.size()});
+  std::int64_t* out = columns.mutable_data();
+  for (const auto* column : {&rows.last, &rows.inputs, &rows.parents, &rows.parents}) {
+    out = std::ranges::copy(*column, out).out;
+  }
+  return columns;
 }
 
-void bind_setup(py::module_& module) {
-  py::enum_<LikeliestBeam::Stopping>(module, "Stopping")
-      .value("at_once", LikeliestBeam::Stopping::at_once)
-      .value("when_behind", LikeliestBeam::Stopping::when_behind)
-      .value("when_hopeless", LikeliestBeam::Stopping::when_hopeless);
-  bind_class<Setup, std::shared_ptr<Setup>>(module, "Setup")
-      .def(py::init(&make_setup))
-      .def("likeliest", [](std::shared_ptr<Setup> self, std::size_t k, double length_penalty,
-                           bool normalize, LikeliestBeam::Stopping stopping) {
-        require(self && k > 0, "k must be at least 1");
-        const LikeliestBeam::Options options{length_penalty, normalize, stopping};
-        return std::make_unique<Search>(std::move(self), [&](const Setup& setup, std::size_t i) {
-          return std::make_unique<LikeliestBeam>(setup.rules, setup.input(i, k), options);
-        });
-      });
+py::array_t<std::int64_t> tokens(Search& search) {
+  require(!search.done(), "the search is done");
+  py::array_t<std::int64_t> tokens({search.rows().size(), search.depth()});
+  search.write_tokens(tokens.mutable_data());
+  return tokens;
 }
 
-void bind_sampling(py::module_& module) {
-  bind_class<Sampling, std::shared_ptr<Sampling>>(module, "Sampling")
-      .def(py::init([](std::shared_ptr<Setup> setup, std::vector<std::uint64_t> seeds,
-                       std::size_t top_k, double top_p, double min_p) {
-        require(setup && seeds.size() == setup->size(), "one seed for each input");
-        return Sampling{std::move(setup), std::move(seeds), {{top_k, top_p, min_p}}};
-      }))
-      .def_readonly("found", &Sampling::found)
-      .def("search",
-           [](const Sampling& self, std::size_t k) {
-             require(k > 0, "k must be at least 1");
-             return std::make_unique<Search>(self.setup, [&](const Setup& setup, std::size_t i) {
-               return std::make_unique<StochasticBeam>(setup.rules, setup.input(i, k), self.options,
-                                                       self.seeds[i]);
-             });
-           })
-      .def("resume",
-           [](std::shared_ptr<Sampling> self, std::size_t total) {
-             require(self != nullptr, "no sampler");
-             return std::make_unique<Search>(std::move(self), total);
-           })
-      .def("results",
-           [](Sampling& self, std::size_t begin, std::size_t end) {
-             return self.for_trees(end, [&](const DrawnTree& tree, std::size_t count) {
-               const auto leaves = tree.leaves().first(count).subspan(std::min(begin, count));
-               return py::make_tuple(export_leaves(tree.history(), leaves),
-                                     tree.threshold_after(count), py::none());
-             });
-           })
-      .def("thresholds",
-           [](Sampling& self, std::size_t count) {
-             return self.for_trees(count, std::mem_fn(&DrawnTree::threshold_after));
-           })
-      .def("masses", [](Sampling& self, std::size_t count) {
-        return self.for_trees(count, std::mem_fn(&DrawnTree::mass_after));
-      });
+py::object advance(Search& search, py::handle logits, const std::optional<DenseArray<bool>>& done) {
+  LogitsView view(logits);
+  require(view.rows == search.rows().size(), "logits must have one row for each beam");
+  std::vector<std::uint8_t> flags;  // a copy, since the merge reads each more than once
+  if (done) {
+    require(static_cast<std::size_t>(done->size()) == view.rows, "one done flag for each row");
+    const auto* given = reinterpret_cast<const std::uint8_t*>(done->data());
+    flags.assign(given, given + view.rows);
+    view.logits.done = flags.data();
+  }
+  {
+    // At depth 0 the work lies in the k children rather than in the one row.
+    const double children = search.depth() == 0 && view.rows > 0 ? search.inputs()[0].k : 0;
+    const CoreCall call(view.rows * (row_nanoseconds(view.logits.first.size) + 60 * children));
+    search.advance(view.logits);
+  }
+  return describe_rows(search);
+}
+
+void run_natively(Search& search, const sbs_native_step& step,
+                  const std::optional<DenseArray<std::uint8_t>>& state) {
+  NativeRun run{step};
+  if (state) {
+    require(
+        state->ndim() == 2 && static_cast<std::size_t>(state->shape(0)) == search.inputs().size(),
+        "one row of state for each input");
+    run.states = reinterpret_cast<const std::byte*>(state->data());
+    run.state_size = state->shape(1);
+  }
+  {
+    CoreCall call;
+    run.interrupted = [&] { return call.interrupted(); };
+    if (search.run_natively(run)) return;
+  }
+  throw py::error_already_set();
+}
+
+py::list explored(const Search& search) {
+  require(search.done() && search.inputs().records_tree(), "the search has no record");
+  py::list trees;
+  for (const auto& group : search.groups()) {
+    for (const Explored& tree : explored_by(*group)) trees.append(export_explored(tree));
+  }
+  return trees;
 }
 
 }  // namespace
 
 void bind_search(py::module_& module) {
-  bind_class<Search>(module, "Search")
-      .def("rows", &Search::rows)
-      .def("advance", &Search::advance)
-      .def("cut_off", &Search::cut_off)
+  using Stopping = LikeliestGroup::Stopping;
+  py::enum_<Stopping>(module, "Stopping")
+      .value("at_once", Stopping::at_once)
+      .value("when_behind", Stopping::when_behind)
+      .value("when_hopeless", Stopping::when_hopeless);
+  bind_class<Search, std::shared_ptr<Search>>(module, "Search")
+      .def_static("stochastic", &Search::stochastic, "inputs"_a)
+      .def_static(
+          "likeliest",
+          [](const Inputs& inputs, double length_penalty, bool normalize, Stopping stopping) {
+            return Search::likeliest(inputs, {length_penalty, normalize, stopping});
+          },
+          "inputs"_a, "length_penalty"_a, "normalize"_a, "stopping"_a)
       .def("depth", &Search::depth)
-      .def("tokens", &Search::tokens)
-      .def("run_natively", &Search::run_natively)
-      .def("results", &Search::results)
-      .def("absorb", &Search::absorb)
-      .def("dismiss_threads", &Search::dismiss_threads);
-  bind_setup(module);
-  bind_sampling(module);
+      .def("version", &Search::version)
+      .def("rows", &describe_rows)
+      .def("tokens", &tokens)
+      .def("advance", &advance, "logits"_a, "done"_a)
+      .def("cut_off", &Search::cut_off)
+      .def("run_natively", &run_natively, "step"_a, "state"_a)
+      .def("dismiss_threads", &Search::dismiss_threads)
+      .def("results", [](const Search& search) { return export_results(search.outcomes()); })
+      .def("explored", &explored);
 }
 
 }  // namespace sbs

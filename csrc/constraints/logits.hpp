@@ -28,8 +28,10 @@ struct Logits {
 // Thrown by code that knows the row. Callers that know its input and depth add them.
 class InvalidRow : public std::invalid_argument {
  public:
-  InvalidRow(std::size_t row, const std::string& fault)
-      : std::invalid_argument("logits " + fault + ": row " + std::to_string(row)) {}
+  InvalidRow(std::size_t index, const std::string& fault)
+      : std::invalid_argument("logits " + fault + ": row " + std::to_string(index)), row(index) {}
+
+  std::size_t row;
 };
 
 }  // namespace sbs

@@ -11,9 +11,14 @@ struct Matrix {
   std::size_t rows;
 };
 
-// The best k children, each with its parent's index in `row`.
+struct Child {
+  std::uint32_t row;  // of its parent
+  std::int32_t token;
+  double log_prob, score;
+};
+
 struct Children {
-  std::vector<Prefix> prefixes;
+  std::vector<Child> best;
   double threshold = -kInfinity;
 };
 

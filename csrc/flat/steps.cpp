@@ -29,36 +29,42 @@ std::vector<Prefix> rank_parents(std::size_t rows, const double* log_probs, cons
   return parents;
 }
 
-std::vector<Prefix> take_step(Beam& beam, std::vector<Prefix> parents, const Matrix& matrix,
-                              Team& team) {
+std::vector<Child> take_step(Group& group, std::span<const Prefix> parents, const Matrix& matrix,
+                             std::size_t k, double temperature, Team& team) {
   if (parents.empty()) return {};
-  beam.adopt(std::move(parents));
-  beam.expand(matrix.logits, team, team.lead());
-  beam.commit();
-  return {beam.prefixes().begin(), beam.prefixes().end()};
+  const Rules rules{make_softmax(temperature)};
+  group.reserve(1, k);
+  group.adopt({&rules, static_cast<std::uint32_t>(k), kNoLengthLimit}, parents, matrix.rows);
+  group.expand(matrix.logits, team, team.lead());
+  group.commit();
+  std::vector<Child> children(group.prefixes().size());
+  for (std::size_t place = 0; place < children.size(); ++place) {
+    const Prefix child = group.prefixes()[place];
+    children[place] = {child.row, group.history()[child.node].token, child.log_prob, child.score};
+  }
+  return children;
 }
 
 }  // namespace
 
 Children stochastic_step(const Matrix& matrix, const double* log_probs, const double* gumbels,
                          std::size_t k, double temperature, std::uint64_t seed, Team& team) {
-  const Rules rules{make_softmax(temperature)};
+  StochasticGroup group({}, /*keeps_dead_ends=*/false);
+  const auto parents = rank_parents(matrix.rows, log_probs, gumbels, Noise::of_root(seed));
   // Only drawing one more shows the threshold, since the next parent may have no children.
-  StochasticBeam beam(rules, {k + 1, kNoLengthLimit}, {.keep_dead_ends = false}, seed);
-  auto parents = rank_parents(matrix.rows, log_probs, gumbels, Noise::of_root(seed));
-  Children children{take_step(beam, std::move(parents), matrix, team)};
-  if (children.prefixes.size() > k) {
-    children.threshold = children.prefixes.back().score;
-    children.prefixes.pop_back();
+  Children children{take_step(group, parents, matrix, k + 1, temperature, team)};
+  if (children.best.size() > k) {
+    children.threshold = children.best.back().score;
+    children.best.pop_back();
   }
   return children;
 }
 
 Children beam_step(const Matrix& matrix, const double* log_probs, std::size_t k, double temperature,
                    Team& team) {
-  const Rules rules{make_softmax(temperature)};
-  LikeliestBeam beam(rules, {k, kNoLengthLimit}, {});
-  return {take_step(beam, rank_parents(matrix.rows, log_probs, log_probs, {}), matrix, team)};
+  LikeliestGroup group({}, {});
+  const auto parents = rank_parents(matrix.rows, log_probs, log_probs, {});
+  return {take_step(group, parents, matrix, k, temperature, team)};
 }
 
 }  // namespace sbs

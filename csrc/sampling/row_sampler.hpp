@@ -19,16 +19,17 @@ struct SamplingScratch {
 
 class RowSampler {
  public:
-  // Returns false if the row holds NaN or +inf. The `banned` indices are distinct, and count for
-  // nothing: neither in the truncation nor in the probabilities.
-  bool open(Values row, const Softmax& softmax, double floor, const Truncation& truncation,
-            std::span<const std::uint32_t> banned, SamplingScratch& scratch, Workers& workers) {
+  // Returns the highest logit that is not banned, even if it is below the floor; or NaN if the row
+  // holds NaN or +inf. The `banned` indices are distinct, and count for nothing: neither in the
+  // truncation nor in the probabilities.
+  double open(Values row, const Softmax& softmax, double floor, const Truncation& truncation,
+              std::span<const std::uint32_t> banned, SamplingScratch& scratch, Workers& workers) {
     row_ = row;
     softmax_ = softmax;
     softmax_.floor = floor;
     taken_.clear();
     for (const std::uint32_t index : banned) {
-      if (!(row[index] < kInfinity)) return false;
+      if (!(row[index] < kInfinity)) return std::numeric_limits<double>::quiet_NaN();
       taken_.add(index, row.size);
     }
     if (row.size <= kTile && !truncation.any()) {
@@ -38,11 +39,10 @@ class RowSampler {
       scan(truncation, banned, scratch, workers);
     }
     normalizer_ = Normalizer::of(tiles_);
-    return tiles_.valid();
+    return tiles_.max_if_valid();
   }
 
-  // The highest logit that was not banned, even if it is below the floor.
-  double max() const { return normalizer_.max; }
+  std::size_t size() const { return row_.size; }
   bool empty() const { return tiles_.total() == 0; }
 
   // Picks among what remains. `uniform(level)` gives each level's random number, from the bottom.

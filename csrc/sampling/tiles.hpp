@@ -60,6 +60,7 @@ class Tiles {
   double max() const { return max_; }
   double total() const { return total_; }
   bool valid() const { return !std::isnan(total_); }
+  double max_if_valid() const { return valid() ? max_ : total_; }
 
  private:
   double max_ = 0, total_ = 0;

@@ -2,63 +2,98 @@
 
 namespace sbs {
 
-Beam::Beam(const Rules& rules, const Input& input)
-    : rules_(rules), input_(input), history_(1 + input.k * input.max_length) {
-  if (rules.constraint && rules.constraint->depth() < input.max_length) {
-    input_.max_length = static_cast<std::uint32_t>(rules.constraint->depth());
+void Group::reserve(std::size_t inputs, std::size_t prefixes) {
+  constexpr std::size_t kMostAhead = 1024;  // beyond that, memory follows the rows that exist
+  inputs_.reserve(inputs);
+  endings_.reserve(inputs);
+  for (auto* beams : {&beams_, &next_beams_}) beams->reserve(inputs);
+  for (auto* each : {&prefixes_, &next_}) each->reserve(std::min(prefixes, kMostAhead));
+}
+
+void Group::add(const Input& input, std::uint32_t row) {
+  const auto number = static_cast<std::uint32_t>(inputs_.size()), begin = prefixes_.size();
+  history_.expect(1 + std::size_t{input.k} * input.max_length);
+  Prefix root = root_of(input);
+  root.row = row;
+  root.status = input.max_length == 0 ? Status::cut_off : Status::live;
+  record(root, input.start_token, 0);
+  inputs_.push_back(input);
+  endings_.emplace_back();
+  if (input.k > 0) prefixes_.push_back(root);
+  if (input.needs_step()) {
+    beams_.push_back({number, begin, begin + 1, -kInfinity});
+  } else {
+    retire(number, prefixes_, begin, -kInfinity);
   }
-  for (auto* beam : {&prefixes_, &next_}) beam->reserve(std::min<std::size_t>(input.k, 64));
-  prefixes_.push_back({.last = input.start_token,
-                       .status = input.max_length == 0 ? Status::cut_off : Status::live});
-  if (rules.record_scores) scores_.push_back(0);
+  mark_committed();
+}
+
+void Group::adopt(const Input& input, std::span<const Prefix> parents, std::size_t rows) {
+  add(input, 0);
+  const NodeId root = prefixes_.node[0];
+  for (std::size_t row = 0; row < rows; ++row) history_.add({0, root, 0});
+  prefixes_.resize(0);
+  for (Prefix parent : parents) {
+    parent.node = root + 1 + parent.row;
+    parent.length = 1;
+    prefixes_.push_back(parent);
+  }
+  beams_.back().end = prefixes_.size();
+  mark_committed();
+}
+
+void Group::expand(const Logits& logits, Team& team, Workspace& workspace) {
+  begin_next();
+  merge_beams(logits, team, workspace);
+}
+
+void Group::cut_off() {
+  begin_next();
+  cut_off_beams();
 }
 
 // An earlier try at this step may have failed midway.
-void Beam::discard_next() {
+void Group::begin_next() {
   history_.truncate(committed_nodes_);
-  if (rules_.record_scores) scores_.resize(committed_nodes_);
-  next_.clear();
+  if (setting_.records_scores) scores_.resize(committed_nodes_);
+  leaves_.resize(committed_leaves_);
+  next_.resize(0);
+  next_beams_.clear();
+  next_row_count_ = 0;
 }
 
-void Beam::cut_off() {
-  discard_next();
-  end_live_prefixes();
+void Group::close(const Beam& beam, double threshold) {
+  const std::uint32_t begin = next_beams_.empty() ? 0 : next_beams_.back().end, end = next_.size();
+  const std::size_t live = std::count(next_.status + begin, next_.status + end, Status::live);
+  if (live == 0) return retire(beam.input, next_, begin, threshold);
+  next_beams_.push_back({beam.input, begin, end, threshold});
+  next_row_count_ += live;
 }
 
-void Beam::expand(const Logits& logits, Team& team, Workspace& workspace) {
-  discard_next();
-  if (rules_.constraint) check_constraint_fits(logits);
-  merge(logits, team, workspace);
+// Moves the prefixes from `begin` on to the leaves.
+void Group::retire(std::uint32_t input, Prefixes& prefixes, std::uint32_t begin, double threshold) {
+  const std::size_t first = leaves_.size();
+  const std::uint32_t count = prefixes.size() - begin;
+  leaves_.resize(first + count);
+  for (std::uint32_t i = 0; i < count; ++i) leaves_[first + i] = prefixes[begin + i].leaf();
+  endings_[input] = {first, count, threshold};
+  prefixes.resize(begin);
 }
 
-void Beam::commit() noexcept {
-  prefixes_.swap(next_);
+void Group::commit() noexcept {
+  std::swap(prefixes_, next_);
+  beams_.swap(next_beams_);
+  mark_committed();
+}
+
+void Group::mark_committed() noexcept {
   committed_nodes_ = history_.size();
+  committed_leaves_ = leaves_.size();
 }
 
-void Beam::adopt(std::vector<Prefix> prefixes) {
-  prefixes_ = std::move(prefixes);
-  for (Prefix& prefix : prefixes_) {
-    prefix.length = 1;
-    record(prefix, prefix.log_prob, prefix.row);
-  }
-  committed_nodes_ = history_.size();
-}
-
-void Beam::check_constraint_fits(const Logits& logits) const {
-  const Trie& trie = *rules_.constraint;
-  for (const Prefix& prefix : prefixes_) {
-    if (!prefix.live() || logits.is_done(prefix.row)) continue;
-    // Rows of one size answer for the whole depth, so that the error does not depend on luck.
-    const std::uint32_t highest =
-        logits.ragged ? trie.token(trie.child(prefix.allowed, trie.child_count(prefix.allowed) - 1))
-                      : trie.highest_token(prefix.length);
-    const std::size_t size = logits.row(prefix.row).size;
-    if (highest < size) continue;
-    throw InvalidRow(prefix.row, "have a vocabulary of " + std::to_string(size) +
-                                     ", which does not fit the constraint's token " +
-                                     std::to_string(highest));
-  }
+Outcome Group::outcome(std::size_t input) const {
+  const Ending& ending = endings_[input];
+  return {&history_, {leaves_.begin() + ending.first_leaf, ending.leaves}, ending.threshold};
 }
 
 }  // namespace sbs

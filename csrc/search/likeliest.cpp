@@ -1,190 +1,216 @@
 #include "search/likeliest.hpp"
 
-#include <iterator>
-
 #include "search/merge.hpp"
 
 namespace sbs {
 namespace {
 
 // On a tie the one that was chosen earlier wins.
-bool ranks_higher(const Prefix& a, const Prefix& b) {
+bool ranks_higher(const Leaf& a, const Leaf& b) {
   return a.score == b.score ? a.node < b.node : a.score > b.score;
 }
 
 }  // namespace
 
-class LikeliestBeam::Step : Merge<Step, RankedRow> {
+class LikeliestGroup::LikeliestMerge : Merge<LikeliestMerge, RankedRow> {
  public:
-  Step(LikeliestBeam& beam, const Logits& logits, Team& team, Workspace& workspace)
-      : Merge(beam.prefixes_, logits, team, workspace, workspace.ranked,
-              beam.nanoseconds_per_row(logits)),
+  LikeliestMerge(LikeliestGroup& group, const Beam& beam, const Penalties& penalties,
+                 const Logits& logits, Team& team, Workspace& workspace)
+      : Merge(group, beam, group.first_candidate(beam), logits, team, workspace, workspace.ranked),
+        group_(group),
         beam_(beam),
-        k_(beam.input_.k),
-        softmax_(beam.rules_.softmax),
-        length_(parents_.front().length + 1),
-        penalty_(beam.penalty_at(length_)),
-        stopping_(beam.options_.stopping),
+        next_(group.next_),
+        first_child_(next_.size()),
+        k_(input_.k),
+        softmax_(input_.rules->softmax),
+        is_last_step_(parents_.length[beam.begin] + 1 == input_.max_length),
+        penalties_(penalties),
+        stopping_(group.options_.stopping),
         kindest_penalty_(stopping_ == Stopping::when_hopeless
-                             ? std::max(penalty_, beam.penalty_at(beam.input_.max_length))
-                             : penalty_),
-        prunes_(stopping_ == Stopping::when_hopeless && beam.options_.normalize) {}
+                             ? std::max(penalties.of_children, group.penalty_at(input_.max_length))
+                             : penalties.of_children),
+        prunes_(stopping_ == Stopping::when_hopeless && group.options_.normalize),
+        candidates_(beam.end - end_),
+        to_beat_(candidates_ == k_ ? parents_.score[beam.end - 1] : kNothing) {}
 
   [[gnu::flatten]] void run() {
-    beam_.new_candidates_.clear();
-    for (const Prefix& parent : parents_) {
-      if (!logits_.is_done(parent.row)) continue;
-      beam_.nominate(parent, Status::finished, beam_.penalty_at(parent.length));
+    for (std::uint32_t place = beam_.begin; logits_.done && place < end_; ++place) {
+      if (is_done(place)) nominate(parents_[place], Status::finished, penalties_.of_parents);
     }
     Merge::run();
-    const auto& candidates = beam_.rank_candidates();
-    auto& live = beam_.next_;
-    while (!live.empty() && is_hopeless(live.back().log_prob, candidates)) live.pop_back();
-    if (!live.empty() && (is_full() || falls_short(live.front().log_prob, candidates)))
-      live.clear();
+    const auto candidates = group_.rank_candidates(beam_, end_);
+    if (candidates.size() == k_) to_beat_ = candidates.back().score;
+    std::uint32_t end = next_.size();
+    while (end > first_child_ && is_hopeless(next_.log_prob[end - 1])) --end;
+    const bool stops =
+        end == first_child_ || is_full() || falls_short(next_.log_prob[first_child_]);
+    next_.resize(stops ? first_child_ : end);
+    for (const Leaf& candidate : candidates) next_.push_back(Prefix::of(candidate));
   }
 
  private:
   friend Merge;
   using Offer = sbs::Offer<RankedRow>;
 
+  // No score is at or below it.
+  static constexpr double kNothing = std::numeric_limits<double>::quiet_NaN();
+
   // In the last step, nothing after the best k children can matter.
   std::size_t wanted() const {
-    const bool is_last = length_ == beam_.input_.max_length || is_full();
-    return k_ - (is_last ? std::min(taken_, k_) : beam_.next_.size());
+    return k_ - (is_last_step_ || is_full() ? std::min(taken_, k_) : next_.size() - first_child_);
   }
 
   // Values that are not normalised may exceed 0, so then every row is read.
-  double bound(const Prefix& parent) const {
-    return beam_.options_.normalize ? parent.log_prob : kInfinity;
+  double bound(std::uint32_t place) const {
+    return group_.options_.normalize ? parents_.log_prob[place] : kInfinity;
   }
 
   static bool wins_tie(const Offer& a, const Offer& b) { return a.parent < b.parent; }
 
   void visit(std::uint32_t place) {
-    if (reads_row(parents_[place])) offer_best(place, visited_row(place), 0);
+    if (reads_row(place)) offer_best(place, visited_row(place));
   }
 
   void take(const Offer& offer) {
     RankedRow& row = *offer.row;
     const double log_prob = best_log_prob(row);
-    Prefix child = beam_.child_of(parents_[offer.parent], row.children.take(), log_prob);
-    child.score = child.log_prob;
-    offer_best(offer.parent, row, offer.draw + 1);
-    if (length_ <= beam_.rules_.min_length && beam_.rules_.is_end(child.last)) return;
-    const bool among_best = taken_++ < k_;
-    if (!child.live() && !among_best) return;
-    beam_.record(child, log_prob, offer.draw);
-    if (child.live()) return beam_.next_.push_back(child);
-    beam_.nominate(child, child.status, penalty_);
+    const std::uint32_t index = row.children.take();
+    offer_best(offer.parent, row);
+    consider(parents_[offer.parent], index, log_prob);
   }
 
-  void offer_best(std::uint32_t place, RankedRow& row, std::uint32_t draw) {
-    const double log_prob = parents_[place].log_prob + best_log_prob(row);
+  void offer_best(std::uint32_t place, RankedRow& row) {
+    const double log_prob = parents_.log_prob[place] + best_log_prob(row);
     const bool possible = row.children.best() >= row.floor && log_prob > -kInfinity;
-    if (!possible || is_hopeless(log_prob, beam_.candidates_)) return release(row);
-    offer({log_prob, place, draw, &row});
+    if (!possible || is_hopeless(log_prob)) return release(row);
+    offer({.score = log_prob, .parent = place, .row = &row});
   }
 
   double best_log_prob(const RankedRow& row) const {
     return row.normalizer.log_prob(row.children.best(), softmax_);
   }
 
+  // Decides on the likeliest child that is left.
+  void consider(const Prefix& parent, std::uint32_t index, double log_prob) {
+    const Edge edge = shaper_.follow(parent, index);
+    if (shaper_.bans(parent, edge)) return;
+    Prefix child = child_of(parent, edge, log_prob, input_);
+    child.score = child.log_prob;
+    const bool among_best = taken_++ < k_;
+    if (!child.live() && !among_best) return;
+    group_.record(child, static_cast<std::int32_t>(edge.token), log_prob);
+    child.live() ? next_.push_back(child) : nominate(child, child.status, penalties_.of_children);
+  }
+
+  void nominate(const Prefix& candidate, Status status, double penalty) {
+    group_.nominate(candidate, status, penalty);
+    ++candidates_;
+  }
+
   // Stopping
 
-  bool is_full() const {
-    return stopping_ == Stopping::at_once &&
-           beam_.candidates_.size() + beam_.new_candidates_.size() >= k_;
-  }
+  bool is_full() const { return stopping_ == Stopping::at_once && candidates_ >= k_; }
 
-  bool falls_short(double log_prob, const std::vector<Prefix>& candidates) const {
-    return candidates.size() == k_ && log_prob / kindest_penalty_ <= candidates.back().score;
-  }
+  bool falls_short(double log_prob) const { return log_prob / kindest_penalty_ <= to_beat_; }
 
   // Whether nothing that starts with this log-probability can enter the best k. All that ranks
   // below it is hopeless too, so dropping it changes no result and spares the model a row.
-  bool is_hopeless(double log_prob, const std::vector<Prefix>& candidates) const {
-    return prunes_ && falls_short(log_prob, candidates);
-  }
+  bool is_hopeless(double log_prob) const { return prunes_ && falls_short(log_prob); }
 
   // Reading rows
 
-  bool reads_row(const Prefix& parent) const { return !logits_.is_done(parent.row); }
+  bool reads_row(std::uint32_t place) const { return !is_done(place); }
 
   void read(const Prefix& parent, RankedRow& row, Workspace& own) const {
-    const bool normalize = beam_.options_.normalize;
-    const Masks& masks = beam_.rules_.masks;
-    Tiles& tiles = own.tiles;
-    const Values allowed = beam_.allowed_logits(parent, logits_, row.allowed_logits);
     // The whole row is normalised, so that a constraint cannot raise a score.
-    const Values scanned = normalize ? logits_.row(parent.row) : allowed;
-    const auto scan = [&](double floor) {
-      row.floor = floor;
-      tiles.scan(scanned, softmax_.with_floor(normalize ? floor : kInfinity), team_.workers);
+    const bool normalize = group_.options_.normalize;
+    const auto scan = [&, normalize](const ShapedRow& shaped) {
+      Tiles& tiles = own.tiles;
+      tiles.scan(normalize ? shaped.raw : shaped.allowed,
+                 softmax_.with_floor(normalize ? shaped.floor : kInfinity), team_.workers);
+      const double max = tiles.max_if_valid();
+      if (!tiles.valid()) return max;
+      row.floor = shaped.floor;
+      row.normalizer = normalize ? Normalizer::of(tiles) : Normalizer{};
+      if (normalize && shaped.allowed.data != shaped.raw.data) {
+        tiles.scan_maxima(shaped.allowed, team_.workers);
+      }
+      row.children.open(shaped.allowed, tiles);
+      return max;
     };
-    scan(masks.floor(scanned.dtype));
-    row.fault = tiles.valid() ? nullptr : kNotFinite;
-    if (row.fault) return;
-    if (masks.needs_judging(tiles.max(), scanned.dtype)) [[unlikely]] {
-      const Masks::Verdict verdict = masks.judge(scanned, tiles, team_.workers);
-      row.fault = verdict.fault;
-      scan(verdict.floor);
-    }
-    row.normalizer = normalize ? Normalizer::of(tiles) : Normalizer{};
-    if (normalize && beam_.rules_.constraint) tiles.scan_maxima(allowed, team_.workers);
-    row.children.open(allowed, tiles);
+    const auto reads = normalize ? Shaper::Reads::raw : Shaper::Reads::allowed;
+    row.fault = shaper_.shape(parent, reads, row.allowed, own.shaping, scan);
   }
 
-  LikeliestBeam& beam_;
+  LikeliestGroup& group_;
+  const Beam& beam_;
+  Prefixes& next_;
+  const std::uint32_t first_child_;
   const std::size_t k_;
   const Softmax& softmax_;
-  const std::uint32_t length_;  // of the children
-  const double penalty_;
+  const bool is_last_step_;
+  const Penalties penalties_;
   const Stopping stopping_;
   const double kindest_penalty_;  // that the stopping rule grants a live prefix
   const bool prunes_;
+  std::size_t candidates_;  // old and new
+  double to_beat_;          // the score of the k-th candidate
   std::size_t taken_ = 0;
 };
 
-LikeliestBeam::LikeliestBeam(const Rules& rules, const Input& input, const Options& options)
-    : Beam(rules, input), options_(options) {
-  if (!prefixes_.front().live()) candidates_.swap(prefixes_);
+void LikeliestGroup::merge_beams(const Logits& logits, Team& team, Workspace& workspace) {
+  const std::uint32_t depth = prefixes_.length[0];
+  const Penalties penalties{logits.done ? penalty_at(depth) : 1, penalty_at(depth + 1)};
+  nominees_.clear();
+  for (const Beam& beam : beams_) {
+    LikeliestMerge(*this, beam, penalties, logits, team, workspace).run();
+    close(beam);
+  }
 }
 
-void LikeliestBeam::merge(const Logits& logits, Team& team, Workspace& workspace) {
-  Step(*this, logits, team, workspace).run();
+void LikeliestGroup::cut_off_beams() {
+  const double penalty = penalty_at(prefixes_.length[0]);
+  nominees_.clear();
+  for (const Beam& beam : beams_) {
+    const std::uint32_t live_end = first_candidate(beam);
+    for (std::uint32_t place = beam.begin; place < live_end; ++place) {
+      nominate(prefixes_[place], Status::cut_off, penalty);
+    }
+    for (const Leaf& leaf : rank_candidates(beam, live_end)) next_.push_back(Prefix::of(leaf));
+    close(beam);
+  }
 }
 
-void LikeliestBeam::end_live_prefixes() {
-  new_candidates_.clear();
-  for (const Prefix& prefix : prefixes_)
-    nominate(prefix, Status::cut_off, penalty_at(prefix.length));
-  rank_candidates();
-}
-
-double LikeliestBeam::penalty_at(std::uint32_t length) const {
+double LikeliestGroup::penalty_at(std::uint32_t length) const {
   return length == 0 ? 1 : std::pow(length, options_.length_penalty);
 }
 
-void LikeliestBeam::nominate(Prefix candidate, Status status, double penalty) {
-  candidate.status = status;
-  candidate.score = candidate.log_prob / penalty;
-  new_candidates_.push_back(candidate);
+std::uint32_t LikeliestGroup::first_candidate(const Beam& beam) const {
+  std::uint32_t place = beam.end;
+  while (!prefixes_.is_live(place - 1)) --place;
+  return place;
 }
 
-const std::vector<Prefix>& LikeliestBeam::rank_candidates() {
-  auto &fresh = new_candidates_, &ranked = next_candidates_;
-  ranked.clear();
-  if (fresh.empty()) return candidates_;
-  if (!std::ranges::is_sorted(fresh, ranks_higher)) std::ranges::sort(fresh, ranks_higher);
-  std::ranges::merge(candidates_, fresh, std::back_inserter(ranked), ranks_higher);
-  ranked.resize(std::min(ranked.size(), input_.k));
-  return ranked;
+void LikeliestGroup::nominate(const Prefix& candidate, Status status, double penalty) {
+  nominees_.push_back(
+      {candidate.log_prob / penalty, candidate.log_prob, candidate.node, candidate.length, status});
 }
 
-void LikeliestBeam::commit() noexcept {
-  Beam::commit();
-  if (!next_candidates_.empty()) candidates_.swap(next_candidates_);
+std::span<const Leaf> LikeliestGroup::rank_candidates(const Beam& beam, std::uint32_t old) {
+  if (!std::ranges::is_sorted(nominees_, ranks_higher)) std::ranges::sort(nominees_, ranks_higher);
+  ranked_.clear();
+  if (old == beam.end) ranked_.swap(nominees_);
+  auto nominee = nominees_.begin();
+  for (; old < beam.end; ++old) {
+    const Leaf candidate = prefixes_[old].leaf();
+    while (nominee != nominees_.end() && ranks_higher(*nominee, candidate)) {
+      ranked_.push_back(*nominee++);
+    }
+    ranked_.push_back(candidate);
+  }
+  ranked_.insert(ranked_.end(), nominee, nominees_.end());
+  nominees_.clear();
+  return std::span(ranked_).first(std::min<std::size_t>(ranked_.size(), inputs_[beam.input].k));
 }
 
 }  // namespace sbs

@@ -5,8 +5,8 @@
 
 namespace sbs {
 
-// Holds the k likeliest live prefixes, and beside them the k best candidates that have ended.
-class LikeliestBeam final : public Beam {
+// A beam holds the k likeliest live prefixes, then the k best candidates that have ended.
+class LikeliestGroup final : public Group {
  public:
   // When a search that has k candidates ends.
   enum class Stopping {
@@ -21,25 +21,28 @@ class LikeliestBeam final : public Beam {
     Stopping stopping = Stopping::when_behind;
   };
 
-  LikeliestBeam(const Rules&, const Input&, const Options&);
-
-  void commit() noexcept override;
-  std::span<const Prefix> leaves() const override { return candidates_; }
+  LikeliestGroup(const Setting& setting, const Options& options)
+      : Group(setting), options_(options) {}
 
  private:
-  class Step;
+  class LikeliestMerge;
 
-  void merge(const Logits&, Team&, Workspace&) override;
-  void end_live_prefixes() override;
+  // What a length divides a log-probability by, now and after the next token.
+  struct Penalties {
+    double of_parents, of_children;
+  };
+
+  void merge_beams(const Logits&, Team&, Workspace&) override;
+  void cut_off_beams() override;
 
   double penalty_at(std::uint32_t length) const;
-  void nominate(Prefix candidate, Status, double penalty);
-  // The best k of the old candidates and the new.
-  const std::vector<Prefix>& rank_candidates();
+  std::uint32_t first_candidate(const Beam&) const;
+  void nominate(const Prefix& candidate, Status, double penalty);
+  // The best k of the beam's candidates and the nominees, which it uses up.
+  std::span<const Leaf> rank_candidates(const Beam&, std::uint32_t first_candidate);
 
-  Options options_;
-  std::vector<Prefix> candidates_, next_candidates_;  // best first; the next is empty if the same
-  std::vector<Prefix> new_candidates_;
+  const Options options_;
+  std::vector<Leaf> nominees_, ranked_;
 };
 
 }  // namespace sbs

@@ -8,28 +8,34 @@
 
 namespace sbs {
 
-// `Step` derives from this class and provides:
+// `Kind` derives from this class and provides, for parents given by their places:
 //
 //   wanted()                   how many more children the beam has room for
-//   bound(parent)              a score that none of the parent's children exceeds
+//   bound(place)               a score that none of the parent's children exceeds
 //   wins_tie(a, b)             the order of two offers with equal scores
-//   visit(place)               keeps or offers the first children of the parent at that place
+//   visit(place)               keeps or offers the parent's first children
 //   take(offer)                keeps an offered child, and offers the next
-//   reads_row(parent)          whether visit() will ask for the parent's row
+//   reads_row(place)           whether visit() will ask for the parent's row
 //   read(parent, row, memory)  fills in the row, on any thread
-template <class Step, class Row>
+template <class Kind, class Row>
 class Merge {
  protected:
-  Merge(std::span<const Prefix> parents, const Logits& logits, Team& team, Workspace& workspace,
-        MergeMemory<Row>& memory, double nanoseconds_per_row)
-      : parents_(parents),
+  // The parents are the beam's prefixes up to `end`.
+  Merge(const Group& group, const Beam& beam, std::uint32_t end, const Logits& logits, Team& team,
+        Workspace& workspace, MergeMemory<Row>& memory)
+      : input_(group.inputs()[beam.input]),
+        parents_(group.prefixes()),
+        end_(end),
         logits_(logits),
+        shaper_(*input_.rules, logits, team.workers),
         team_(team),
         workspace_(workspace),
         memory_(memory),
-        nanoseconds_per_row_(nanoseconds_per_row),
-        threads_(parents.size() > 1 ? team.workers.threads_for(parents.size() * nanoseconds_per_row)
-                                    : 1) {
+        begin_(beam.begin),
+        nanoseconds_per_row_(group.nanoseconds_per_row(input_, logits)),
+        threads_(end - begin_ > 1 ? team.workers.threads_for((end - begin_) * nanoseconds_per_row_)
+                                  : 1) {
+    shaper_.check_vocabulary(parents_, begin_, end);
     memory.offers.clear();
     memory.opened_ahead.clear();
     memory.rows.release_all();
@@ -38,11 +44,11 @@ class Merge {
   // Parents come best first, so one that is overtaken before its turn is never read.
   void run() {
     auto& offers = memory_.offers;
-    while (step().wanted() > 0) {
-      if (visited_ < parents_.size() && (offers.empty() || before(next_parent(), offers.best()))) {
-        step().visit(visited_++);
+    while (kind().wanted() > 0) {
+      if (visited_ < end_ && (offers.empty() || before(next_parent(), offers.best()))) {
+        kind().visit(visited_++);
       } else if (!offers.empty()) {
-        step().take(offers.pop(order()));
+        kind().take(offers.pop(order()));
       } else {
         return;
       }
@@ -52,7 +58,7 @@ class Merge {
   // The score of whatever would have come next; -inf if nothing.
   double best_left() {
     const double offered = memory_.offers.empty() ? -kInfinity : memory_.offers.best().score;
-    return visited_ < parents_.size() ? std::max(offered, next_parent().score) : offered;
+    return visited_ < end_ ? std::max(offered, next_parent().score) : offered;
   }
 
   void offer(const Offer<Row>& child) { memory_.offers.push(child, order()); }
@@ -60,31 +66,36 @@ class Merge {
   // The row of the parent being visited.
   Row& visited_row(std::uint32_t place) {
     if (threads_ == 1) return read_now(place);
-    if (place >= memory_.opened_ahead.size()) read_ahead(place);
-    return checked(*memory_.opened_ahead[place], place);
+    if (place - begin_ >= memory_.opened_ahead.size()) read_ahead(place);
+    return checked(*memory_.opened_ahead[place - begin_], place);
   }
 
   Row& read_now(std::uint32_t place) {
     Row& row = memory_.rows.acquire();
-    step().read(parents_[place], row, workspace_);
+    kind().read(parents_[place], row, workspace_);
     return checked(row, place);
   }
 
   void release(Row& row) { memory_.rows.release(row); }
 
-  const std::span<const Prefix> parents_;
+  bool is_done(std::uint32_t place) const { return logits_.is_done(parents_.row[place]); }
+
+  const Input input_;
+  const Prefixes& parents_;
+  const std::uint32_t end_;
   const Logits& logits_;
+  const Shaper shaper_;
   Team& team_;
   Workspace& workspace_;
 
  private:
-  Step& step() { return static_cast<Step&>(*this); }
+  Kind& kind() { return static_cast<Kind&>(*this); }
 
-  Offer<Row> next_parent() { return {step().bound(parents_[visited_]), visited_}; }
+  Offer<Row> next_parent() { return {kind().bound(visited_), visited_}; }
 
   bool before(const Offer<Row>& a, const Offer<Row>& b) {
     if (a.score == b.score) [[unlikely]]
-      return step().wins_tie(a, b);
+      return kind().wins_tie(a, b);
     return a.score > b.score;
   }
 
@@ -94,7 +105,7 @@ class Merge {
 
   // A fault counts only once the merge reaches its row, so threads cannot change which is raised.
   Row& checked(Row& row, std::uint32_t place) {
-    if (row.fault) throw InvalidRow(parents_[place].row, row.fault);
+    if (row.fault) throw InvalidRow(parents_.row[place], row.fault);
     return row;
   }
 
@@ -103,25 +114,26 @@ class Merge {
   void read_ahead(std::uint32_t place) {
     constexpr std::size_t kLongestWave = 4096;
     const double worth_waking = 4 * Workers::kSmallJobNanoseconds * threads_ / nanoseconds_per_row_;
-    const std::size_t likely = std::min(parents_.size() - place, step().wanted());
+    const std::size_t likely = std::min<std::size_t>(end_ - place, kind().wanted());
     const std::size_t count =
         std::min({likely, kLongestWave,
                   std::max({likely / 2, threads_, static_cast<std::size_t>(worth_waking)})});
-    auto& rows = memory_.opened_ahead;
-    rows.resize(place + count);
-    for (std::size_t p = place; p < rows.size(); ++p) {
-      if (step().reads_row(parents_[p])) rows[p] = &memory_.rows.acquire();
+    memory_.opened_ahead.resize(place - begin_ + count);
+    const auto rows = std::span(memory_.opened_ahead).last(count);
+    for (std::uint32_t i = 0; i < count; ++i) {
+      if (kind().reads_row(place + i)) rows[i] = &memory_.rows.acquire();
     }
     const bool is_small = count * nanoseconds_per_row_ < Workers::kSmallJobNanoseconds;
     team_.for_each(count, is_small ? 1 : threads_, workspace_, [&](std::size_t i, Workspace& own) {
-      if (Row* row = rows[place + i]) step().read(parents_[place + i], *row, own);
+      if (Row* row = rows[i]) kind().read(parents_[place + i], *row, own);
     });
   }
 
   MergeMemory<Row>& memory_;
+  const std::uint32_t begin_;
   const double nanoseconds_per_row_;
   const std::size_t threads_;
-  std::uint32_t visited_ = 0;
+  std::uint32_t visited_ = begin_;
 };
 
 }  // namespace sbs

@@ -2,43 +2,30 @@
 #pragma once
 
 #include "search/group.hpp"
-#include "tree/drawn_tree.hpp"
 
 namespace sbs {
 
-// Holds the k prefixes and leaves with the highest Gumbels.
-class StochasticBeam final : public Beam {
+// A beam holds the k prefixes and leaves with the highest Gumbels, best first.
+class StochasticGroup : public Group {
  public:
-  struct Options {
-    Truncation truncation = {};
-    // A dead end is a leaf with a Gumbel like any other, unless the caller keeps its own beam.
-    bool keep_dead_ends = true;
-  };
+  // A dead end is a leaf with a Gumbel like any other, unless the caller keeps its own beam.
+  explicit StochasticGroup(const Setting& setting, bool keeps_dead_ends = true)
+      : Group(setting), keeps_dead_ends_(keeps_dead_ends) {}
 
-  // With `earlier`, the search passes over the leaves in that tree, which must outlive it.
-  StochasticBeam(const Rules&, const Input&, const Options&, std::uint64_t seed,
-                 const DrawnTree* earlier = nullptr);
+  double nanoseconds_per_row(const Input&, const Logits&) const override;
 
-  void commit() noexcept override;
-  double nanoseconds_per_row(const Logits&) const override;
-  std::span<const Prefix> leaves() const override { return prefixes_; }
+ protected:
+  template <class Source>
+  class StochasticMerge;
 
-  // The best Gumbel ever left out.
-  double threshold() const { return threshold_; }
-
-  // For each node of the history, if there is an earlier tree.
-  std::span<const DrawnTree::Trace> traces() const { return traces_; }
+  Prefix root_of(const Input&) override;
+  void merge_beams(const Logits&, Team&, Workspace&) override;
+  void cut_off_beams() override;
 
  private:
-  class Step;
+  class FreshMerge;
 
-  void merge(const Logits&, Team&, Workspace&) override;
-  void end_live_prefixes() override;
-
-  Options options_;
-  const DrawnTree* earlier_;
-  double threshold_ = -kInfinity, next_threshold_ = -kInfinity;
-  std::vector<DrawnTree::Trace> traces_;
+  const bool keeps_dead_ends_;
 };
 
 }  // namespace sbs

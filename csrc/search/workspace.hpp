@@ -4,16 +4,16 @@
 #include <memory>
 #include <vector>
 
+#include "constraints/shaper.hpp"
 #include "sampling/child_stream.hpp"
 #include "sampling/row_ranker.hpp"
 #include "search/heap.hpp"
-#include "tree/history.hpp"
 
 namespace sbs {
 
 // A parent's row once it has been read. `fault` says what is wrong with it, if anything.
 struct OpenRow {
-  Buffer<double> allowed_logits;
+  Buffer<double> allowed;
   const char* fault = nullptr;
 };
 
@@ -37,7 +37,7 @@ struct RankedRow : OpenRow {
 template <class Row>
 struct Offer {
   double score;
-  std::uint32_t parent;  // its place in the beam
+  std::uint32_t parent;  // its place among the prefixes
   std::uint32_t draw = 0;
   Row* row = nullptr;      // where the child will come from
   NodeId drawn = kNoNode;  // or its node among earlier draws
@@ -83,7 +83,7 @@ struct Workspace {
 
   SamplingScratch sampling;
   Tiles tiles;
-  std::vector<std::uint32_t> indices;
+  ShapingScratch shaping;
   Taken earlier_children;
   Buffer<Ranked> finalists, contenders;
   MergeMemory<SampledRow> sampled;

@@ -15,32 +15,50 @@ inline void for_turns(std::uint32_t draw, const Turn& turn) {
   for (int bit = std::bit_width(way) - 2; bit >= 0; --bit) turn(way >> bit & 1);
 }
 
+// The nodes on the way to the leaves, less the root. Parents come first, and siblings in the order
+// of their best leaves, which is that of their draws.
+std::vector<NodeId> nodes_leading_to(const Outcome& round, std::span<NodeId> places) {
+  const History& history = *round.history;
+  std::vector<NodeId> nodes;
+  for (const Leaf& leaf : round.leaves) {
+    const std::size_t known = nodes.size();
+    for (NodeId id = leaf.node; places[id] == kNoNode; id = history[id].parent) {
+      places[id] = DrawnTree::kRoot;
+      if (history[id].parent == kNoNode) break;
+      nodes.push_back(id);
+    }
+    std::reverse(nodes.begin() + known, nodes.end());
+  }
+  return nodes;
+}
+
 }  // namespace
 
 DrawnTree::DrawnTree(std::uint64_t seed) {
+  history_.reserve(1);
+  history_.add({0, kNoNode, -1});
   branches_.push_back({.next_gumbel = root_gumbel(Noise::of_root(seed)), .next_share = 1});
 }
 
-void DrawnTree::absorb(const History& round, std::span<const Trace> traces,
-                       std::span<const Prefix> leaves) {
-  const std::vector<bool> survived = round.paths_to(leaves);
-  const std::size_t survivors = std::count(survived.begin(), survived.end(), true);
+void DrawnTree::absorb(const Outcome& round, std::span<const Trace> traces,
+                       std::span<NodeId> places) {
+  const std::vector<NodeId> survivors = nodes_leading_to(round, places);
   const std::size_t old_nodes = history_.size(), old_leaves = leaves_.size();
-  std::vector<NodeId> here(round.size(), kRoot);
-  reserve(old_nodes + survivors, old_leaves + leaves.size());
+  reserve(old_nodes + survivors.size(), old_leaves + round.leaves.size());
   stale_.clear();
-  stale_.reserve(std::min(old_nodes, 32 * survivors));
+  stale_.reserve(std::min(old_nodes, 32 * survivors.size()));
 
-  for (NodeId id = kRoot + 1; id < round.size(); ++id) {
-    if (!survived[id]) continue;
-    const NodeId parent = here[round[id].parent];
+  for (const NodeId id : survivors) {
+    const Node& node = (*round.history)[id];
     if (traces[id].drawn == kNoNode) {
-      here[id] = add_child(parent, round[id], traces[id]);
+      places[id] = add_child(places[node.parent], node, traces[id]);
     } else {
-      mark(here[id] = mark_way_to(parent, round[id].draw));
+      mark(places[id] = mark_way_to(places[node.parent], traces[id].draw));
     }
   }
-  for (const Prefix& leaf : leaves) add_leaf(leaf, here[leaf.node], traces[leaf.node].is_masked);
+  for (const Leaf& leaf : round.leaves) {
+    add_leaf(leaf, places[leaf.node], traces[leaf.node].is_masked);
+  }
 
   // A group depends only on nodes that were added, or marked, after it.
   for (std::size_t id = history_.size(); id-- > old_nodes;) refresh(static_cast<NodeId>(id));
@@ -89,16 +107,16 @@ void DrawnTree::reserve(std::size_t nodes, std::size_t leaves) {
 
 NodeId DrawnTree::add_child(NodeId parent, Node node, const Trace& trace) {
   node.parent = parent;
-  node.draw = branches_[parent].child_count++;
+  const std::uint32_t draw = branches_[parent].child_count++;
   const NodeId id = history_.add(node);
-  branches_.emplace_back().best_in_group = kStale;
-  mark_way_to(parent, node.draw) = id;
+  branches_.push_back({.best_in_group = kStale, .draw = draw});
+  mark_way_to(parent, draw) = id;
   branches_[parent].next_gumbel = trace.sibling_gumbel;
   branches_[parent].next_share = trace.sibling_share;
   return id;
 }
 
-void DrawnTree::add_leaf(Prefix leaf, NodeId id, bool is_masked) {
+void DrawnTree::add_leaf(Leaf leaf, NodeId id, bool is_masked) {
   // A model that answers differently on replay can turn an inner node into a leaf. If its row has
   // only run out, what lies beneath its earlier children can still be drawn.
   Branch& branch = branches_[id];

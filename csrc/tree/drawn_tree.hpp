@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "sampling/taken.hpp"
-#include "search/group.hpp"
+#include "tree/prefixes.hpp"
 
 namespace sbs {
 
@@ -14,21 +14,25 @@ namespace sbs {
 // group, so a round finds the best of many siblings, and updates them, in logarithmic time.
 class DrawnTree {
  public:
+  static constexpr NodeId kRoot = 0;
+
   // What a round of search notes about each node of its own history.
   struct Trace {
     double sibling_gumbel = -kInfinity;  // of the parent's next child after this one
     double sibling_share = 0;            // of the parent's probability, left for its later children
+    std::uint32_t draw = 0;              // how many siblings came before it
     NodeId drawn = kNoNode;              // its node here, if it had one already
     bool is_masked = false;              // since then, so that nothing beneath it is left
   };
 
   explicit DrawnTree(std::uint64_t seed);
 
-  // Adds a finished round's leaves, or throws and changes nothing.
-  void absorb(const History& round, std::span<const Trace> traces, std::span<const Prefix> leaves);
+  // Adds a finished round's leaves, or throws and changes nothing. `places` has kNoNode for each
+  // of this input's nodes in the round's history, and is overwritten.
+  void absorb(const Outcome& round, std::span<const Trace> traces, std::span<NodeId> places);
 
   const History& history() const { return history_; }
-  std::span<const Prefix> leaves() const { return leaves_; }
+  std::span<const Leaf> leaves() const { return leaves_; }
 
   // The Gumbel of the best leaf that follows the first `count`, and the probability of them all.
   double threshold_after(std::size_t count) const;
@@ -43,6 +47,7 @@ class DrawnTree {
   double next_gumbel(NodeId id) const { return branches_[id].next_gumbel; }
   double next_share(NodeId id) const { return branches_[id].next_share; }
 
+  std::uint32_t draw(NodeId id) const { return branches_[id].draw; }
   std::uint32_t child_count(NodeId id) const { return branches_[id].child_count; }
   NodeId first_child(NodeId id) const { return branches_[id].first_child; }
   std::array<NodeId, 2> subgroups(NodeId id) const { return branches_[id].subgroups; }
@@ -78,7 +83,7 @@ class DrawnTree {
     double next_share = 0;
     NodeId first_child = kNoNode;
     std::array<NodeId, 2> subgroups = {kNoNode, kNoNode};
-    std::uint32_t child_count = 0;
+    std::uint32_t child_count = 0, draw = 0;
   };
 
   // Kept where listing the children afresh would cost more than reading the row.
@@ -100,14 +105,14 @@ class DrawnTree {
   NodeId child(NodeId parent, std::uint32_t draw) const;
   void reserve(std::size_t nodes, std::size_t leaves);
   NodeId add_child(NodeId parent, Node node, const Trace&);
-  void add_leaf(Prefix leaf, NodeId id, bool is_masked);
+  void add_leaf(Leaf leaf, NodeId id, bool is_masked);
   NodeId& mark_way_to(NodeId parent, std::uint32_t draw);
   void mark(NodeId id);
   void refresh(NodeId id);
 
   History history_;
   std::vector<Branch> branches_;  // one for each node of history_
-  std::vector<Prefix> leaves_;    // in draw order, dead ends included
+  std::vector<Leaf> leaves_;      // in draw order, dead ends included
   std::vector<double> masses_;    // of each leaf and all that follow it
   std::vector<NodeId> stale_;     // earlier nodes whose groups the round being absorbed changes
   mutable std::unordered_map<NodeId, WideRow> wide_rows_;

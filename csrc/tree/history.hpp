@@ -1,32 +1,37 @@
-// Every prefix that has been in one input's beam, as a tree of parent links.
+// The prefixes that have been in a beam, as trees of parent links: one for each input.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 #include <stdexcept>
-#include <utility>
 #include <vector>
+
+#include "tree/column.hpp"
 
 namespace sbs {
 
 using NodeId = std::uint32_t;
-inline constexpr NodeId kRoot = 0, kNoNode = 0xffffffff;
+inline constexpr NodeId kNoNode = 0xffffffff;
 
 struct Node {
   double token_log_prob;
-  NodeId parent;
-  std::uint32_t token;
-  std::uint32_t draw;  // how many siblings came before it
+  NodeId parent;       // none for a root
+  std::int32_t token;  // a root has the start token
+};
+
+// A prefix, as its last node and the number of its tokens.
+struct Path {
+  NodeId end;
   std::uint32_t length;
 };
 
 class History {
  public:
-  // `expected` is how many nodes there will be if no sequence ends early.
-  explicit History(std::size_t expected = 0) : expected_(expected) { add({0, kNoNode, 0, 0, 0}); }
-
   std::size_t size() const { return nodes_.size(); }
   const Node& operator[](NodeId id) const { return nodes_[id]; }
+
+  // Says how many more nodes there will be if no sequence ends early.
+  void expect(std::size_t nodes) { expected_ = std::min<std::size_t>(expected_ + nodes, kNoNode); }
 
   NodeId add(const Node& node) {
     if (nodes_.size() == nodes_.capacity()) [[unlikely]]
@@ -38,70 +43,70 @@ class History {
   void reserve(std::size_t size) { nodes_.reserve(size); }
   void truncate(std::size_t size) { nodes_.resize(size); }
 
-  // Whether a's draw numbers are lexicographically lower than b's. Unlike the order of rows, this
-  // does not depend on k, so breaking ties by it keeps a sample nested in every larger one.
-  bool drawn_before(NodeId a, NodeId b) const {
-    const bool longer = nodes_[a].length > nodes_[b].length;
-    while (nodes_[a].length > nodes_[b].length) a = nodes_[a].parent;
-    while (nodes_[b].length > nodes_[a].length) b = nodes_[b].parent;
-    if (a == b) return longer;
-    while (nodes_[a].parent != nodes_[b].parent) {
-      a = nodes_[a].parent;
-      b = nodes_[b].parent;
+  // The siblings at which two paths of one tree part, or one node twice if a path holds the other.
+  std::pair<NodeId, NodeId> parting(Path a, Path b) const {
+    for (; a.length > b.length; --a.length) a.end = nodes_[a.end].parent;
+    for (; b.length > a.length; --b.length) b.end = nodes_[b.end].parent;
+    while (nodes_[a.end].parent != nodes_[b.end].parent) {
+      a.end = nodes_[a.end].parent;
+      b.end = nodes_[b.end].parent;
     }
-    return nodes_[a].draw < nodes_[b].draw;
-  }
-
-  // For each node, whether it is one of `ends` or leads to one. `ends` yields things with a node.
-  template <class Ends>
-  std::vector<bool> paths_to(Ends&& ends) const {
-    std::vector<bool> on_path(nodes_.size());
-    for (const auto& end : ends) {
-      for (NodeId id = end.node; id != kNoNode && !on_path[id]; id = nodes_[id].parent) {
-        on_path[id] = true;
-      }
-    }
-    return on_path;
+    return {a.end, b.end};
   }
 
  private:
   // Every move touches fresh pages, which costs a tenth of a small search, so grow in long strides.
-  void grow() {
+  [[gnu::noinline]] void grow() {
     const std::size_t size = nodes_.size();
-    if (size >= kNoNode)
-      throw std::length_error("one input's search holds at most 2**32 - 1 prefixes");
+    if (size >= kNoNode) throw std::length_error("a search holds at most 2**32 - 1 prefixes");
     std::size_t capacity = std::max<std::size_t>(size * (size < 1 << 20 ? 8 : 2), 64);
-    if (size < expected_) capacity = std::min(capacity, expected_);
+    if (size < expected_) capacity = std::min(capacity, std::max(expected_, size + size / 2));
     nodes_.reserve(std::min<std::size_t>(capacity, kNoNode));
   }
 
-  std::size_t expected_;
-  std::vector<Node> nodes_;  // a parent comes before its children
+  std::size_t expected_ = 0;
+  Column<Node> nodes_;  // a parent comes before its children
 };
 
-struct Path {
-  const History* history;
-  NodeId end;
-};
+// Walks paths back to their roots, several at a time so that their cache misses overlap.
+// `visit(place, node)` gets each node but the root; a path's first token has the place given to
+// `add`, and the others follow it.
+template <class Visit>
+class Walker {
+ public:
+  explicit Walker(const Visit& visit) : visit_(visit) {}
+  ~Walker() { walk(); }
 
-// Calls `visit(i, node)` for each node of `path_of(i)` but the root, for i below `count`.
-template <class PathOf, class Visit>
-void walk_paths(std::size_t count, const PathOf& path_of, const Visit& visit) {
-  constexpr std::size_t kTogether = 8;  // so that the cache misses of the walks overlap
-  for (std::size_t begin = 0; begin < count; begin += kTogether) {
-    const std::size_t walks = std::min(kTogether, count - begin);
-    Path paths[kTogether];
-    for (std::size_t i = 0; i < walks; ++i) paths[i] = path_of(begin + i);
+  void add(const History& history, Path path, std::size_t place) {
+    walks_[count_++] = {&history[0], place, path};
+    if (count_ == kTogether) walk();
+  }
+
+ private:
+  static constexpr std::size_t kTogether = 8;
+
+  struct Walk {
+    const Node* nodes;
+    std::size_t place;
+    Path left;
+  };
+
+  void walk() {
     for (bool moved = true; std::exchange(moved, false);) {
-      for (std::size_t i = 0; i < walks; ++i) {
-        if (paths[i].end == kRoot) continue;
-        const Node& node = (*paths[i].history)[paths[i].end];
-        paths[i].end = node.parent;
-        visit(begin + i, node);
+      for (auto& [nodes, place, left] : std::span(walks_, count_)) {
+        if (left.length == 0) continue;
+        const Node& node = nodes[left.end];
+        left.end = node.parent;
+        visit_(place + --left.length, node);
         moved = true;
       }
     }
+    count_ = 0;
   }
-}
+
+  const Visit visit_;
+  Walk walks_[kTogether];
+  std::size_t count_ = 0;
+};
 
 }  // namespace sbs

@@ -1,11 +1,11 @@
 """Keeps a step callback's cache in step with one search, whatever interrupts either."""
 
-import threading
 from abc import ABC, abstractmethod
 from typing import Generic, NamedTuple, TypeVar
 
 from .._arrays import Ints
 from .._beams import Beams
+from .._guard import Guard
 from ._rows import Moves
 
 Logits = TypeVar("Logits")
@@ -25,15 +25,13 @@ class CachedStep(ABC, Generic[Logits]):
 
     def __init__(self, inputs: int) -> None:
         self._input_count = inputs
-        self._search: object = None
+        self._search_id: int | None = None
         self._extensions: list[Extension] = []
         self._is_intact = False  # whether the cache holds exactly these extensions
-        self._running = threading.Lock()
+        self._running = Guard("this model_step is already running; make one for each thread")
 
     def __call__(self, beams: Beams) -> Logits:
-        if self._running.locked():
-            raise RuntimeError("this model_step is already running; make one for each thread")
-        with self._running:  # Ctrl-C could fall between an acquire() and its try
+        with self._running.free():
             return self._continue(beams) if beams.depth else self._begin(beams)
 
     def _begin(self, beams: Beams) -> Logits:
@@ -42,14 +40,14 @@ class CachedStep(ABC, Generic[Logits]):
                 f"model_step was given {self._input_count} input(s) but the search has "
                 f"{len(beams)}; pass batch={self._input_count} to the search"
             )
-        self._is_intact, self._extensions, self._search = False, [], beams._search
+        self._is_intact, self._extensions, self._search_id = False, [], beams.search_id
         logits = self._start()
         self._is_intact = True
         return logits
 
     def _continue(self, beams: Beams) -> Logits:
         depth, extensions = beams.depth, self._extensions
-        if beams._search is not self._search or depth - len(extensions) not in (0, 1):
+        if beams.search_id != self._search_id or depth - len(extensions) not in (0, 1):
             raise RuntimeError(
                 f"model_step cannot serve depth {depth}: its cache follows one search at a "
                 "time, with a call for each depth from 0"

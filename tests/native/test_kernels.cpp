@@ -149,8 +149,8 @@ TEST(extreme_random_bits) {
       SamplingScratch scratch;
       Workers workers(1);
       RowSampler row;
-      CHECK(row.open({logits.data(), size, DType::float32}, softmax, softmax.floor, {}, {}, scratch,
-                     workers));
+      CHECK(!std::isnan(row.open({logits.data(), size, DType::float32}, softmax, softmax.floor, {},
+                                 {}, scratch, workers)));
       CHECK(row.draw([&](std::size_t) { return to_uniform(bits); }, scratch) == size / 2);
       CHECK(std::isfinite(Gumbel::inverse_cdf(to_uniform(bits))));
     }

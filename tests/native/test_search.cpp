@@ -1,19 +1,14 @@
 // Whole searches: their law, and the same bits on any number of threads.
+#include <numeric>
 #include <random>
 
-#include "batch/native.hpp"
+#include "batch/rounds.hpp"
 #include "check.hpp"
 #include "flat/flat.hpp"
-#include "search/likeliest.hpp"
-#include "search/stochastic.hpp"
-#include "search/workspace.hpp"
 
 namespace {
 
 using namespace sbs;
-using BeamList = std::vector<std::unique_ptr<Beam>>;
-
-const Rules rules{make_softmax(1)};
 
 std::vector<float> normal_logits(std::size_t count) {
   std::mt19937 random(3);
@@ -28,33 +23,39 @@ Logits sliding(const std::vector<float>& logits, std::size_t size) {
   return {{logits.data(), size, DType::float32}, sizeof(float)};
 }
 
-BeamList make_beams(bool stochastic, std::size_t inputs, const Input& input, double top_p = 1,
-                    const Rules& chosen = rules) {
-  BeamList beams;
-  for (std::size_t seed = 0; seed < inputs; ++seed) {
-    if (stochastic) {
-      const StochasticBeam::Options options{{.top_p = top_p}};
-      beams.push_back(std::make_unique<StochasticBeam>(chosen, input, options, seed));
-    } else {
-      beams.push_back(std::make_unique<LikeliestBeam>(chosen, input, LikeliestBeam::Options{}));
-    }
-  }
-  return beams;
+// Input i has seed i.
+Inputs seeded(Options options) {
+  std::vector<std::uint64_t> seeds(options.count);
+  std::iota(seeds.begin(), seeds.end(), 0);
+  options.seed = PerInput<std::uint64_t>(std::move(seeds));
+  return Inputs(options);
 }
 
-void run(const BeamList& beams, const Logits& logits, std::size_t threads) {
-  Team team(threads);
-  for (Lockstep search(beams); !search.done();) search.advance(logits, team, team.lead());
+std::shared_ptr<Search> start(bool stochastic, const Options& options) {
+  return stochastic ? Search::stochastic(seeded(options)) : Search::likeliest(seeded(options), {});
 }
 
-std::vector<double> fingerprint(const BeamList& beams) {
+std::shared_ptr<Search> run(std::shared_ptr<Search> search, const Logits& logits) {
+  while (!search->done()) search->advance(logits);
+  return search;
+}
+
+std::vector<double> fingerprint(std::span<const Outcome> outcomes) {
   std::vector<double> numbers;
-  for (const auto& beam : beams) {
-    for (const Prefix& leaf : beam->leaves())
+  for (const Outcome& outcome : outcomes) {
+    for (const Leaf& leaf : outcome.leaves)
       numbers.insert(numbers.end(), {leaf.score, leaf.log_prob});
+    numbers.push_back(outcome.threshold);
   }
-  CHECK(!numbers.empty());
+  CHECK(numbers.size() > outcomes.size());
   return numbers;
+}
+
+bool ignores_threads(bool stochastic, Options options, const Logits& logits) {
+  const auto alone = run(start(stochastic, options), logits);
+  options.threads = 4;
+  return fingerprint(run(start(stochastic, options), logits)->outcomes()) ==
+         fingerprint(alone->outcomes());
 }
 
 TEST(ordered_law_of_three_draws_at_depth_three) {
@@ -62,15 +63,16 @@ TEST(ordered_law_of_three_draws_at_depth_three) {
   std::vector<float> logits(300, -HUGE_VALF);  // two tiles
   logits[4] = std::log(0.6f);
   logits[290] = std::log(0.4f);
-  const BeamList beams = make_beams(true, kTrials, {3, 3});
-  run(beams, {{logits.data(), logits.size(), DType::float32}, 0}, 2);
+  const auto search = run(start(true, {.count = kTrials, .k = 3, .max_length = 3, .threads = 2}),
+                          {{logits.data(), logits.size(), DType::float32}, 0});
 
   std::vector<double> counts(512);
-  for (const auto& beam : beams) {
+  for (const Outcome& outcome : search->outcomes()) {
+    const History& history = *outcome.history;
     std::size_t bits = 0;  // one for each token of each leaf
-    for (const Prefix& leaf : beam->leaves()) {
-      for (NodeId id = leaf.node; id != kRoot; id = beam->history()[id].parent) {
-        bits = 2 * bits + (beam->history()[id].token == 290);
+    for (const Leaf& leaf : outcome.leaves) {
+      for (NodeId id = leaf.node; history[id].parent != kNoNode; id = history[id].parent) {
+        bits = 2 * bits + (history[id].token == 290);
       }
     }
     ++counts.at(bits);
@@ -92,16 +94,12 @@ TEST(ordered_law_of_three_draws_at_depth_three) {
 
 TEST(threads_share_inputs_rows_and_tiles) {
   const std::vector<float> logits = normal_logits(1'600'000);
-  const std::size_t shapes[][3] = {
-      {40, 8, 4000}, {1, 50, 40'000}, {2, 3000, 30}, {1, 1, 1'500'000}};
+  const std::uint32_t shapes[][3] = {
+      {40, 8, 4000}, {1, 50, 40'000}, {2, 3000, 30}, {1, 1, 1'500'000}, {5000, 3, 9}};
   for (const auto& [inputs, k, size] : shapes) {
     for (const int kind : {0, 1, 2}) {
-      const auto result = [&, inputs = inputs, k = k, size = size](std::size_t threads) {
-        const BeamList beams = make_beams(kind > 0, inputs, {k, 4}, kind == 2 ? 0.9 : 1);
-        run(beams, sliding(logits, size), threads);
-        return fingerprint(beams);
-      };
-      CHECK(result(4) == result(1));
+      const Options options{.count = inputs, .k = k, .max_length = 4, .top_p = kind == 2 ? 0.9 : 1};
+      CHECK(ignores_threads(kind > 0, options, sliding(logits, size)));
     }
   }
 }
@@ -120,15 +118,11 @@ std::shared_ptr<const Trie> cube_trie(std::uint32_t spacing) {
 
 TEST(threads_share_a_trie) {
   const std::vector<float> logits = normal_logits(40'000);
-  const Rules constrained{.softmax = rules.softmax, .constraint = cube_trie(1000)};
-  for (const auto& [inputs, k] : {std::pair<std::size_t, std::size_t>{30, 200}, {1, 9000}}) {
+  const auto trie = cube_trie(1000);
+  for (const auto& [inputs, k] : {std::pair{30u, 200u}, {1u, 9000u}}) {
     for (const bool stochastic : {true, false}) {
-      const auto result = [&, inputs = inputs, k = k](std::size_t threads) {
-        const BeamList beams = make_beams(stochastic, inputs, {k, 3}, 1, constrained);
-        run(beams, sliding(logits, 30'000), threads);
-        return fingerprint(beams);
-      };
-      CHECK(result(4) == result(1));
+      const Options options{.count = inputs, .k = k, .max_length = 3, .constraint = trie};
+      CHECK(ignores_threads(stochastic, options, sliding(logits, 30'000)));
     }
   }
 }
@@ -136,30 +130,43 @@ TEST(threads_share_a_trie) {
 TEST(a_sampler_on_threads_draws_what_one_search_does) {
   const std::vector<float> logits = normal_logits(20'000);
   const Logits same_rows{{logits.data(), logits.size(), DType::float32}, 0};
-  const Rules constrained{.softmax = rules.softmax, .constraint = cube_trie(600)};
-  for (const Rules* chosen : {&rules, &constrained}) {
+  for (const auto& trie : {std::shared_ptr<const Trie>(), cube_trie(600)}) {
     for (const std::size_t inputs : {1, 8}) {
-      std::vector<DrawnTree> trees;
-      for (std::size_t seed = 0; seed < inputs; ++seed) trees.emplace_back(seed);
-      for (int round = 0; round < 3; ++round) {
-        BeamList beams;
-        for (std::size_t seed = 0; seed < inputs; ++seed) {
-          beams.push_back(std::make_unique<StochasticBeam>(
-              *chosen, Input{200, 3}, StochasticBeam::Options{}, seed, &trees[seed]));
-        }
-        run(beams, same_rows, 4);
-        for (std::size_t i = 0; i < inputs; ++i) {
-          const auto& beam = static_cast<const StochasticBeam&>(*beams[i]);
-          trees[i].absorb(beam.history(), beam.traces(), beam.leaves());
-        }
+      const Options options{
+          .count = inputs, .k = 600, .max_length = 3, .constraint = trie, .threads = 4};
+      Rounds rounds(seeded(options));
+      int count = 0;
+      for (; const auto round = rounds.start_round(600, 200); ++count) {
+        run(round, same_rows);
+        rounds.absorb_round();
       }
-      const BeamList whole = make_beams(true, inputs, {600, 3}, 1, *chosen);
-      run(whole, same_rows, 1);
-      for (std::size_t i = 0; i < inputs; ++i) {
-        CHECK(std::ranges::equal(trees[i].leaves(), whole[i]->leaves(), {}, &Prefix::score,
-                                 &Prefix::score));
-      }
+      CHECK(count == 3);
+      CHECK(fingerprint(rounds.outcomes(0, 600)) ==
+            fingerprint(run(start(true, options), same_rows)->outcomes()));
     }
+  }
+}
+
+TEST(a_refused_step_changes_nothing_and_a_cut_changes_no_depth) {
+  const std::vector<float> logits = normal_logits(2000);
+  for (const bool stochastic : {true, false}) {
+    const Options options{.count = 300, .k = 4, .max_length = 9, .end_tokens = {0}};
+    const auto troubled = start(stochastic, options), plain = start(stochastic, options);
+    for (std::size_t depth = 0; depth < 3; ++depth) {
+      std::vector<float> spoilt = logits;
+      spoilt[troubled->rows().size() - 1] = NAN;
+      bool threw = false;
+      try {
+        troubled->advance(sliding(spoilt, 8));
+      } catch (const std::invalid_argument&) {
+        threw = true;
+      }
+      CHECK(threw && troubled->version() == depth);
+      for (const auto& search : {troubled, plain}) search->advance(sliding(logits, 8));
+    }
+    for (const auto& search : {troubled, plain}) search->cut_off();
+    CHECK(plain->done() && plain->depth() == 3 && plain->version() == 4);
+    CHECK(fingerprint(troubled->outcomes()) == fingerprint(plain->outcomes()));
   }
 }
 
@@ -194,24 +201,27 @@ struct NativeModel {
     return call->input >= model.failing_from && call->depth == 3;
   }
 
-  bool decode(const BeamList& beams, std::size_t threads, bool interrupt = false) {
-    const std::vector<std::byte> states(beams.size());
+  bool decode(Search& search, bool interrupt = false) {
+    const std::vector<std::byte> states(search.inputs().size());
     const sbs_native_step native{SBS_NATIVE_STEP_VERSION, SBS_FLOAT32, 1, 500, step, this};
-    return decode_natively(beams, native, {states.data(), 1}, threads, [&] { return interrupt; });
+    return search.run_natively({native, states.data(), 1, [&] { return interrupt; }});
   }
 };
 
 TEST(native_steps_finish_fail_and_stop) {
   NativeModel model;
-  const BeamList alone = make_beams(true, 60, {8, 10}), shared = make_beams(true, 60, {8, 10});
-  CHECK(model.decode(alone, 1) && model.decode(shared, 4));
-  CHECK(fingerprint(alone) == fingerprint(shared));
-  CHECK(!model.decode(make_beams(true, 8, {2, 1'000'000'000}), 4, true));
+  const Options on_threads{.count = 1500, .k = 3, .max_length = 5, .threads = 4};
+  const auto alone = start(true, {.count = 1500, .k = 3, .max_length = 5});
+  const auto shared = start(true, on_threads);
+  CHECK(model.decode(*alone) && model.decode(*shared));
+  CHECK(fingerprint(alone->outcomes()) == fingerprint(shared->outcomes()));
+  const auto endless = start(true, {.count = 8, .k = 2, .max_length = 1'000'000'000, .threads = 4});
+  CHECK(!model.decode(*endless, true) && !endless->done());
 
   model.failing_from = 31;
   std::string message;
   try {
-    model.decode(make_beams(false, 60, {8, 10}), 4);
+    model.decode(*start(false, on_threads));
   } catch (const NativeStepError& error) {
     message = error.what();
   }

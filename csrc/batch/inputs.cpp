@@ -1,0 +1,52 @@
+#include "batch/inputs.hpp"
+
+#include <unordered_set>
+
+namespace sbs {
+namespace {
+
+PerInput<Rules> make_rules(const Options& options) {
+  const EndTokens end_tokens(options.end_tokens);
+  const std::optional<Masks> masks =
+      options.mask_below ? std::optional(Masks::below(*options.mask_below)) : std::nullopt;
+  std::unordered_set<const Trie*> checked;
+  const auto rules_of = [&](std::size_t i) {
+    const auto& trie = options.constraint[i];
+    if (trie && checked.insert(trie.get()).second) trie->check_end_tokens(end_tokens.all());
+    return Rules{make_softmax(options.temperature[i]),
+                 masks ? *masks : Masks::usual(options.temperature[i]),
+                 {options.top_k[i], options.top_p[i], options.min_p[i]},
+                 end_tokens,
+                 options.min_length[i],
+                 trie};
+  };
+  if (options.temperature.is_shared() && options.top_k.is_shared() && options.top_p.is_shared() &&
+      options.min_p.is_shared() && options.min_length.is_shared() &&
+      options.constraint.is_shared()) {
+    return rules_of(0);
+  }
+  std::vector<Rules> each;
+  each.reserve(options.count);
+  for (std::size_t i = 0; i < options.count; ++i) each.push_back(rules_of(i));
+  return PerInput<Rules>(std::move(each));
+}
+
+}  // namespace
+
+Inputs::Inputs(const Options& options)
+    : count_(options.count),
+      threads_(options.threads),
+      records_tree_(options.record_tree),
+      k_(options.k),
+      max_length_(options.max_length),
+      start_token_(options.start_token),
+      seed_(options.seed),
+      rules_(make_rules(options)) {}
+
+std::uint32_t Inputs::longest() const {
+  std::uint32_t longest = 0;
+  for (std::size_t i = 0; i < count_; ++i) longest = std::max(longest, (*this)[i].max_length);
+  return longest;
+}
+
+}  // namespace sbs

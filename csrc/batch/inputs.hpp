@@ -1,0 +1,78 @@
+// The inputs of a batch, and their options.
+#pragma once
+
+#include <optional>
+
+#include "search/group.hpp"
+
+namespace sbs {
+
+// One value for all inputs, or one for each. Its copies share them.
+template <class T>
+class PerInput {
+ public:
+  PerInput(T shared = {}) : shared_(std::move(shared)) {}
+  explicit PerInput(std::vector<T> each)
+      : each_(std::make_shared<std::vector<T>>(std::move(each))) {}
+
+  bool is_shared() const { return !each_; }
+  const T& operator[](std::size_t input) const { return each_ ? (*each_)[input] : shared_; }
+
+ private:
+  T shared_ = {};
+  std::shared_ptr<const std::vector<T>> each_;
+};
+
+// docs/api.md says what they mean.
+struct Options {
+  std::size_t count = 1;
+  PerInput<std::uint32_t> k = 1, max_length = 0, min_length = 0;
+  PerInput<std::int32_t> start_token = -1;
+  PerInput<std::uint64_t> seed = 0;
+  PerInput<double> temperature = 1, top_p = 1, min_p = 0;
+  PerInput<std::uint64_t> top_k = 0;
+  PerInput<std::shared_ptr<const Trie>> constraint = {};
+  std::vector<std::uint32_t> end_tokens = {};  // distinct and sorted
+  std::optional<double> mask_below = {};
+  bool record_tree = false;
+  std::size_t threads = 1;
+};
+
+class Inputs {
+ public:
+  // Throws if a constraint does not fit the end tokens.
+  explicit Inputs(const Options&);
+
+  std::size_t size() const { return count_; }
+  std::size_t threads() const { return threads_; }
+  bool records_tree() const { return records_tree_; }
+  Input operator[](std::size_t input) const;
+
+  // The most tokens that any sequence can have.
+  std::uint32_t longest() const;
+
+  Inputs with_k(PerInput<std::uint32_t> k) const {
+    Inputs changed = *this;
+    changed.k_ = std::move(k);
+    return changed;
+  }
+
+ private:
+  std::size_t count_, threads_;
+  bool records_tree_;
+  PerInput<std::uint32_t> k_, max_length_;
+  PerInput<std::int32_t> start_token_;
+  PerInput<std::uint64_t> seed_;
+  PerInput<Rules> rules_;
+};
+
+inline Input Inputs::operator[](std::size_t i) const {
+  Input input{&rules_[i], k_[i], max_length_[i], start_token_[i], seed_[i]};
+  if (const Trie* trie = input.rules->constraint.get()) {
+    input.max_length =
+        static_cast<std::uint32_t>(std::min<std::size_t>(input.max_length, trie->depth()));
+  }
+  return input;
+}
+
+}  // namespace sbs

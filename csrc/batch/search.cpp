@@ -1,0 +1,84 @@
+#include "batch/search.hpp"
+
+#include "search/stochastic.hpp"
+
+namespace sbs {
+
+Search::Search(Inputs inputs, MakeGroup make_group)
+    : inputs_(std::move(inputs)), make_group_(std::move(make_group)), team_(inputs_.threads()) {
+  for (std::size_t i = 0; done_ && i < inputs_.size(); ++i) done_ = !inputs_[i].needs_step();
+  if (done_) form_groups(0);
+}
+
+std::shared_ptr<Search> Search::stochastic(Inputs inputs) {
+  return std::make_shared<Search>(std::move(inputs), [](const Group::Setting& setting) {
+    return std::make_unique<StochasticGroup>(setting);
+  });
+}
+
+std::shared_ptr<Search> Search::likeliest(Inputs inputs, const LikeliestGroup::Options& options) {
+  return std::make_shared<Search>(std::move(inputs), [options](const Group::Setting& setting) {
+    return std::make_unique<LikeliestGroup>(setting, options);
+  });
+}
+
+const Rows& Search::rows() {
+  if (!done_ && lockstep_.done()) lockstep_.start(inputs_, 0, inputs_.size());
+  return lockstep_.rows();
+}
+
+void Search::advance(const Logits& logits) {
+  if (done_) throw std::logic_error("the search is done");
+  if (version_ == 0) form_groups(logits.first.size);
+  lockstep_.advance(groups_, logits, team_, team_.lead());
+  note_change(lockstep_.done());
+}
+
+void Search::cut_off() {
+  if (done_) return;
+  if (version_ == 0) form_groups(0);
+  lockstep_.cut_off(groups_);
+  note_change(true);
+}
+
+bool Search::run_natively(const NativeRun& run) {
+  if (done_) return true;
+  if (version_ > 0) throw std::logic_error("a native step must run the whole search");
+  std::optional<Groups> groups = decode_natively(inputs_, make_group_, run, team_);
+  if (!groups) return false;
+  groups_ = std::move(*groups);
+  note_change(true);
+  return true;
+}
+
+std::vector<Outcome> Search::outcomes() const {
+  if (!done_) throw std::logic_error("the search is not done");
+  std::vector<Outcome> outcomes;
+  outcomes.reserve(inputs_.size());
+  for (const auto& group : groups_) {
+    for (std::size_t i = 0; i < group->inputs().size(); ++i) outcomes.push_back(group->outcome(i));
+  }
+  return outcomes;
+}
+
+// Large enough that an input costs little, and small enough for threads to share a step.
+void Search::form_groups(std::size_t row_size) {
+  const double enough = Workers::kSmallJobNanoseconds / 4 / row_nanoseconds(row_size);
+  rows();
+  groups_.clear();
+  for (std::size_t begin = 0, end = 0; begin < inputs_.size(); begin = end) {
+    std::size_t prefixes = 0;
+    while (end < inputs_.size() && prefixes < enough) prefixes += inputs_[end++].k;
+    Group& group = *groups_.emplace_back(make_group_({begin, inputs_.records_tree()}));
+    group.reserve(end - begin, prefixes);
+    for (std::size_t i = begin; i < end; ++i) group.add(inputs_[i], static_cast<std::uint32_t>(i));
+  }
+}
+
+void Search::note_change(bool is_done) {
+  ++version_;
+  done_ = is_done;
+  if (done_) dismiss_threads();
+}
+
+}  // namespace sbs

@@ -1,0 +1,48 @@
+#include "bindings/inputs.hpp"
+
+namespace sbs {
+namespace {
+
+using Constraint = std::shared_ptr<const Trie>;
+
+PerInput<Constraint> constraints(py::handle value, std::size_t count) {
+  const auto one = [](py::handle item) -> Constraint {
+    return item.is_none() ? nullptr : item.cast<std::shared_ptr<Trie>>();
+  };
+  if (!py::isinstance<py::list>(value)) return one(value);
+  std::vector<Constraint> each;
+  for (const py::handle item : value) each.push_back(one(item));
+  require(each.size() == count, "one constraint for each input");
+  return PerInput<Constraint>(std::move(each));
+}
+
+Inputs make_inputs(const py::kwargs& given) {
+  const auto count = given["count"].cast<std::size_t>();
+  return Inputs({
+      .count = count,
+      .k = per_input<std::uint32_t>(given["k"], count),
+      .max_length = per_input<std::uint32_t>(given["max_length"], count),
+      .min_length = per_input<std::uint32_t>(given["min_length"], count),
+      .start_token = per_input<std::int32_t>(given["start_token"], count),
+      .seed = per_input<std::uint64_t>(given["seed"], count),
+      .temperature = per_input<double>(given["temperature"], count),
+      .top_p = per_input<double>(given["top_p"], count),
+      .min_p = per_input<double>(given["min_p"], count),
+      .top_k = per_input<std::uint64_t>(given["top_k"], count),
+      .constraint = constraints(given["constraint"], count),
+      .end_tokens = given["end_tokens"].cast<std::vector<std::uint32_t>>(),
+      .mask_below = given["mask_below"].cast<std::optional<double>>(),
+      .record_tree = given["record_tree"].cast<bool>(),
+      .threads = given["threads"].cast<std::size_t>(),
+  });
+}
+
+}  // namespace
+
+void bind_inputs(py::module_& module) {
+  bind_class<Inputs>(module, "Inputs")
+      .def(py::init(&make_inputs))
+      .def_property_readonly("longest", &Inputs::longest);
+}
+
+}  // namespace sbs

@@ -1,0 +1,79 @@
+#include "batch/rounds.hpp"
+
+#include "bindings/inputs.hpp"
+#include "bindings/results.hpp"
+
+namespace sbs {
+namespace {
+
+Rounds::Counts counts(const Rounds& rounds, py::handle value) {
+  return per_input<std::uint64_t>(value, rounds.trees().size());
+}
+
+const DrawnTree& only_tree(const Rounds& rounds) {
+  require(rounds.trees().size() == 1, "the sampler must have one input");
+  return rounds.trees().front();
+}
+
+const Leaf& leaf_of(const DrawnTree& tree, std::size_t draw) {
+  require(draw < tree.leaves().size(), "no such draw");
+  return tree.leaves()[draw];
+}
+
+py::dict describe_leaf(const Rounds& rounds, std::size_t draw) {
+  const Leaf& leaf = leaf_of(only_tree(rounds), draw);
+  return py::dict("log_prob"_a = leaf.log_prob, "gumbel"_a = leaf.score);
+}
+
+// None for a dead end.
+py::object sequence(const Rounds& rounds, std::size_t draw) {
+  const DrawnTree& tree = only_tree(rounds);
+  const Leaf& leaf = leaf_of(tree, draw);
+  if (leaf.status == Status::dead_end) return py::none();
+  py::array_t<std::int64_t> tokens(leaf.length);
+  Walker([out = tokens.mutable_data()](std::size_t place, const Node& node) {
+    out[place] = node.token;
+  }).add(tree.history(), leaf.path(), 0);
+  return tokens;
+}
+
+py::array_t<double> masses_after(const Rounds& rounds, py::handle draws) {
+  const Rounds::Counts given = counts(rounds, draws);
+  py::array_t<double> masses(rounds.trees().size());
+  for (std::size_t i = 0; i < rounds.trees().size(); ++i) {
+    masses.mutable_data()[i] = rounds.trees()[i].mass_after(given[i]);
+  }
+  return masses;
+}
+
+}  // namespace
+
+void bind_rounds(py::module_& module) {
+  bind_class<Rounds>(module, "Rounds")
+      .def(py::init<Inputs>(), "inputs"_a)
+      .def(
+          "start_round",
+          [](Rounds& rounds, py::handle wanted, std::uint32_t largest) {
+            return rounds.start_round(counts(rounds, wanted), largest);
+          },
+          "wanted"_a, "largest"_a)
+      .def("absorb_round", &Rounds::absorb_round)
+      .def(
+          "results",
+          [](const Rounds& rounds, py::handle begin, py::handle end) {
+            return export_results(rounds.outcomes(counts(rounds, begin), counts(rounds, end)));
+          },
+          "begin"_a, "end"_a)
+      .def(
+          "has_more_than",
+          [](const Rounds& rounds, py::handle draws) {
+            return rounds.has_more_than(counts(rounds, draws));
+          },
+          "draws"_a)
+      .def("masses_after", &masses_after, "draws"_a)
+      .def("found", [](const Rounds& rounds) { return only_tree(rounds).leaves().size(); })
+      .def("leaf", &describe_leaf, "draw"_a)
+      .def("sequence", &sequence, "draw"_a);
+}
+
+}  // namespace sbs

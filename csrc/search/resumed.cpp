@@ -1,0 +1,138 @@
+#include "search/resumed.hpp"
+
+#include "search/stochastic_merge.hpp"
+
+namespace sbs {
+
+// A prefix that earlier draws passed through competes on the best Gumbel left beneath it. Its
+// children come from the tree of those draws, and then from what is left of its row.
+class ResumedGroup::ResumedMerge final : public StochasticMerge<ResumedMerge> {
+ public:
+  ResumedMerge(ResumedGroup& group, const Beam& beam, const Logits& logits, Team& team,
+               Workspace& workspace)
+      : StochasticMerge(group, beam, logits, team, workspace),
+        earlier_(group.earlier_[beam.input]),
+        traces_(group.traces_),
+        next_(group.next_) {}
+
+  void start(const Prefix& parent, ChildStream& children, Workspace& own) const {
+    const NodeId drawn = traces_[parent.node].drawn;
+    if (drawn == kNoNode) return children.start(parent.log_prob, parent.noise, parent.score);
+    skip_earlier_children(parent, drawn, children, own);
+  }
+
+  // A later round needs the next Gumbel however low it is.
+  static double irrelevant() { return -kInfinity; }
+
+  bool drawn_before(NodeId a, NodeId b) const { return traces_[a].draw < traces_[b].draw; }
+
+  void keep_newest(std::uint32_t place, SampledRow& row) {
+    traces_.push_back({row.children.gumbel(), row.children.row.remaining_share(), row.newest.draw});
+    StochasticMerge::keep_newest(place, row);
+  }
+
+ private:
+  friend Base;
+
+  NodeId drawn_at(std::uint32_t place) const { return traces_[parents_.node[place]].drawn; }
+
+  bool reads_row(std::uint32_t place) const {
+    return StochasticMerge::reads_row(place) && drawn_at(place) == kNoNode;
+  }
+
+  void visit(std::uint32_t place) {
+    const bool was_passed = StochasticMerge::reads_row(place) && drawn_at(place) != kNoNode;
+    was_passed ? offer_again(place) : StochasticMerge::visit(place);
+  }
+
+  void take(const Offer& offer) {
+    if (offer.row) return StochasticMerge::take(offer);
+    offer.drawn == kNoNode ? take_first_new(offer) : take_again(offer);
+  }
+
+  [[gnu::noinline]] void offer_again(std::uint32_t place) {
+    const NodeId parent = drawn_at(place);
+    offer_group(place, earlier_.first_child(parent));
+    compete({earlier_.next_gumbel(parent), place, earlier_.child_count(parent)});
+  }
+
+  // No member of a group was drawn before its head, so ties still go to the earlier draw.
+  void offer_group(std::uint32_t place, NodeId head) {
+    if (head == kNoNode) return;
+    compete({earlier_.best_in_group(head), place, earlier_.draw(head), nullptr, head, true});
+  }
+
+  [[gnu::noinline]] void take_again(const Offer& offer) {
+    if (offer.is_group) {
+      for (const NodeId head : earlier_.subgroups(offer.drawn)) offer_group(offer.parent, head);
+    }
+    const double gumbel = earlier_.best_left(offer.drawn);
+    if (gumbel == offer.score) return keep_again(offer);
+    compete({gumbel, offer.parent, offer.draw, nullptr, offer.drawn});
+  }
+
+  void keep_again(const Offer& offer) {
+    const Prefix parent = parents_[offer.parent];
+    const Node& node = earlier_.history()[offer.drawn];
+    const bool is_masked = shaper_.masks(parent, node.token, workspace_.shaping);
+    traces_.push_back({.draw = offer.draw, .drawn = offer.drawn, .is_masked = is_masked});
+    keep(parent,
+         {offer.score, node.token_log_prob, shaper_.index_of(parent, node.token), offer.draw});
+    if (is_masked) end_newest(earlier_.share_left(offer.drawn));
+  }
+
+  [[gnu::noinline]] void take_first_new(const Offer& offer) {
+    SampledRow& row = read_now(offer.parent);
+    if (!row.dead_end) return keep_newest(offer.parent, row);
+    release(row);
+    Prefix parent = parents_[offer.parent];
+    parent.score = offer.score;
+    next_.push_back(parent);
+    end_newest(earlier_.next_share(drawn_at(offer.parent)));
+  }
+
+  // A dead end that appears on replay stands only for the share of its prefix that was left.
+  void end_newest(double share) {
+    const std::size_t place = next_.size() - 1;
+    next_.status[place] = Status::dead_end;
+    next_.log_prob[place] += std::log(std::max(share, std::numeric_limits<double>::min()));
+  }
+
+  // Removing them by token keeps draws distinct even if the logits differ on replay.
+  [[gnu::noinline]] void skip_earlier_children(const Prefix& parent, NodeId drawn,
+                                               ChildStream& children, Workspace& own) const {
+    const auto index_of = [&](std::uint32_t token) { return shaper_.index_of(parent, token); };
+    children.row.remove_all(
+        earlier_.children_in_row(drawn, children.row.size(), index_of, own.earlier_children),
+        own.sampling);
+    children.start(parent.log_prob, parent.noise, earlier_.next_gumbel(drawn),
+                   earlier_.child_count(drawn));
+  }
+
+  const DrawnTree& earlier_;
+  Column<DrawnTree::Trace>& traces_;
+  Prefixes& next_;
+};
+
+Prefix ResumedGroup::root_of(const Input& input) {
+  traces_.resize(history_.size());
+  traces_.push_back({.drawn = DrawnTree::kRoot});
+  const double gumbel = earlier_[inputs_.size()].best_left(DrawnTree::kRoot);
+  return {.score = gumbel, .noise = Noise::of_root(input.seed)};
+}
+
+void ResumedGroup::merge_beams(const Logits& logits, Team& team, Workspace& workspace) {
+  traces_.resize(history_.size());
+  for (const Beam& beam : beams_) {
+    close(beam, ResumedMerge(*this, beam, logits, team, workspace).run());
+  }
+}
+
+void ResumedGroup::hand_over() const {
+  std::vector<NodeId> places(history_.size(), kNoNode);
+  for (std::size_t input = 0; input < inputs_.size(); ++input) {
+    earlier_[input].absorb(outcome(input), traces_, places);
+  }
+}
+
+}  // namespace sbs

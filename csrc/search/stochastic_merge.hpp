@@ -1,0 +1,135 @@
+// The step of stochastic beam search: of all children and leaves, keep the k highest Gumbels.
+#pragma once
+
+#include "search/merge.hpp"
+#include "search/stochastic.hpp"
+
+namespace sbs {
+
+// `Source` derives from this class, and says where a parent's children come from:
+//
+//   start(parent, children, memory)  starts the stream of a row that has been opened
+//   irrelevant()                     a Gumbel below which a stream may end
+//   drawn_before(a, b)               the order of two siblings' nodes
+template <class Source>
+class StochasticGroup::StochasticMerge : protected Merge<Source, SampledRow> {
+ public:
+  StochasticMerge(StochasticGroup& group, const Beam& beam, const Logits& logits, Team& team,
+                  Workspace& workspace)
+      : Base(group, beam, beam.end, logits, team, workspace, workspace.sampled),
+        group_(group),
+        threshold_(beam.threshold),
+        full_at_(group.next_.size() + input_.k),
+        // Every parent passes its Gumbel to a child, so nothing below a full beam can get in.
+        bar_(beam.end - beam.begin == input_.k && group.keeps_dead_ends_
+                 ? parents_.score[beam.end - 1]
+                 : -kInfinity) {}
+
+  // Appends the next beam, and returns its threshold.
+  [[gnu::flatten]] double run() {
+    Base::run();
+    return std::max(threshold_, this->best_left());
+  }
+
+ protected:
+  using Base = Merge<Source, SampledRow>;
+  using Base::input_, Base::logits_, Base::parents_, Base::shaper_, Base::workspace_;
+  using Offer = sbs::Offer<SampledRow>;
+  friend Base;
+
+  std::size_t wanted() const { return full_at_ - group_.next_.size(); }
+  double bound(std::uint32_t place) const { return parents_.score[place]; }
+
+  // A parent's turn has come. A leaf stays in the beam; a prefix gives way to its best child.
+  void visit(std::uint32_t place) {
+    if (!parents_.is_live(place)) return group_.next_.push_back(parents_[place]);
+    if (this->is_done(place)) return keep_as_leaf(parents_[place], Status::finished);
+    SampledRow& row = this->visited_row(place);
+    if (!row.dead_end) return source().keep_newest(place, row);
+    this->release(row);
+    if (group_.keeps_dead_ends_) keep_as_leaf(parents_[place], Status::dead_end);
+  }
+
+  // A later child's turn has come.
+  void take(const Offer& offer) {
+    draw(*offer.row, workspace_);
+    source().keep_newest(offer.parent, *offer.row);
+  }
+
+  // Keeps the child just drawn, and lets its next sibling compete.
+  void keep_newest(std::uint32_t place, SampledRow& row) {
+    keep(parents_[place], row.newest);
+    if (!compete({row.children.gumbel(), place, row.children.draws(), &row})) this->release(row);
+  }
+
+  void keep(const Prefix& parent, const SampledRow::Child& drawn) {
+    const Edge edge = shaper_.follow(parent, drawn.index);
+    Prefix child = child_of(parent, edge, drawn.log_prob, input_);
+    child.score = drawn.gumbel;
+    child.noise = parent.noise.of_child(edge.token);
+    group_.record(child, static_cast<std::int32_t>(edge.token), drawn.log_prob);
+    group_.next_.push_back(child);
+  }
+
+  void keep_as_leaf(Prefix prefix, Status status) {
+    prefix.status = status;
+    group_.next_.push_back(prefix);
+  }
+
+  // Offers a child, unless it is sure to be left out.
+  bool compete(const Offer& child) {
+    if (child.score < bar_ || child.score == -kInfinity) {
+      threshold_ = std::max(threshold_, child.score);
+      return false;
+    }
+    this->offer(child);
+    return true;
+  }
+
+  // The path with the earlier draws wins. Unlike the order of rows, that does not depend on k, so a
+  // sample stays nested in every larger one.
+  [[gnu::noinline]] bool wins_tie(const Offer& a, const Offer& b) {
+    if (a.parent == b.parent) return a.draw < b.draw;
+    const Path first = parents_[a.parent].path(), second = parents_[b.parent].path();
+    const auto [one, other] = group_.history_.parting(first, second);
+    return one == other ? first.length > second.length : source().drawn_before(one, other);
+  }
+
+  // Reading rows
+
+  bool reads_row(std::uint32_t place) const {
+    return parents_.is_live(place) && !this->is_done(place);
+  }
+
+  void read(const Prefix& parent, SampledRow& row, Workspace& own) {
+    RowSampler& sampler = row.children.row;
+    const Rules& rules = *input_.rules;
+    const auto open = [&, &workers = this->team_.workers](const ShapedRow& shaped) {
+      return sampler.open(shaped.allowed, rules.softmax, shaped.floor, rules.truncation,
+                          shaped.banned, own.sampling, workers);
+    };
+    row.fault = shaper_.shape(parent, Shaper::Reads::allowed, row.allowed, own.shaping, open);
+    if (row.fault) return;
+    source().start(parent, row.children, own);
+    row.dead_end = sampler.empty();
+    if (!row.dead_end) draw(row, own);
+  }
+
+  void draw(SampledRow& row, Workspace& own) {
+    ChildStream& children = row.children;
+    const std::uint32_t index = children.draw(own.sampling);
+    row.newest = {children.gumbel(), children.row.log_prob(index), index, children.draws()};
+    children.advance(index, source().irrelevant(), own.sampling);
+  }
+
+  Source& source() { return static_cast<Source&>(*this); }
+
+  StochasticGroup& group_;
+  double threshold_;
+
+ private:
+  const std::size_t full_at_;
+  const double bar_;
+};
+
+}  // namespace sbs

@@ -1,0 +1,64 @@
+"""What a batch has found, stored flat. Results are views of it, and never change it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _core
+from ._arrays import Bools, Floats, Ints
+
+
+class Columns(NamedTuple):
+    """Each kind of starts has an entry more, for the end."""
+
+    # By input:
+    starts: Ints
+    dead_end_starts: Ints
+    thresholds: Floats
+    # By sequence:
+    token_starts: Ints
+    log_probs: Floats
+    scores: Floats
+    finished: Bools
+    # By token:
+    tokens: NDArray[np.int32]
+    token_log_probs: Floats
+    # By dead end:
+    dead_end_log_probs: Floats
+    # By input, and not from the core:
+    seeds: NDArray[np.uint64]
+    trees: "Sequence[_core._Explored] | None" = None
+    why_no_weights: Sequence[str | None] | None = None
+
+    def sequences_of(self, index: int) -> slice:
+        return slice(self.starts.item(index), self.starts.item(index + 1))
+
+    def token_starts_of(self, index: int) -> Ints:
+        return self.token_starts[self.starts.item(index) : self.starts.item(index + 1) + 1]
+
+    def dead_ends_of(self, index: int) -> Floats:
+        starts = self.dead_end_starts
+        return self.dead_end_log_probs[starts.item(index) : starts.item(index + 1)]
+
+    def only(self, index: int) -> "Columns":
+        """The columns of one input."""
+        one, sequences = slice(index, index + 1), self.sequences_of(index)
+        token_starts, dead_ends = self.token_starts_of(index), self.dead_ends_of(index)
+        tokens = slice(token_starts[0], token_starts[-1])
+        return Columns(
+            starts=np.array([0, len(token_starts) - 1]),
+            dead_end_starts=np.array([0, len(dead_ends)]),
+            thresholds=self.thresholds[one],
+            token_starts=token_starts - token_starts[0],
+            log_probs=self.log_probs[sequences],
+            scores=self.scores[sequences],
+            finished=self.finished[sequences],
+            tokens=self.tokens[tokens],
+            token_log_probs=self.token_log_probs[tokens],
+            dead_end_log_probs=dead_ends,
+            seeds=self.seeds[one],
+            trees=self.trees and self.trees[one],
+            why_no_weights=self.why_no_weights and self.why_no_weights[one],
+        )

@@ -1,0 +1,128 @@
+"""The loop between the core and a step callback."""
+
+import threading
+from typing import Any
+
+from . import _core, _native, _state
+from ._arrays import Ints
+from ._beams import PRIVATE_PARENTS, Beams, Source, StepFunction, checked_done, checked_logits
+from ._columns import Columns
+from ._native import NativeStep
+from ._options import Options
+
+
+def check_step(step: Any) -> None:
+    if not (callable(step) or isinstance(step, NativeStep)):
+        raise TypeError(f"step must be a callable or a NativeStep, not {type(step).__name__}")
+
+
+class Driver:
+    """Keeps the `Beams` and the model's state in step with a search of the core."""
+
+    def __init__(self, core: _core.Search, options: Options) -> None:
+        self.options = options
+        self._core = core
+        self._source = Source(core)
+        self._guard = self._source.guard
+        self._beams: Beams | None = None
+        self._version, self._depth = -1, 0  # of the core, when it gave those
+        # Holds the next state while the core may be ahead, where Ctrl-C can leave it.
+        self._unfollowed: tuple[Any] | None = (options.state,)
+        self._version_seen: dict[int, int] = {}  # by thread, from reading beams until advancing
+
+    def current_beams(self) -> Beams | None:
+        """None once the search is done."""
+        if self._unfollowed and not self._guard.is_held():
+            with self._guard.free():
+                core = self._core
+                if self._unfollowed and core.version() != self._version:
+                    self._follow(core.rows(), core.version(), core.depth(), *self._unfollowed)
+                self._unfollowed = None
+        return self._beams
+
+    def read_beams(self) -> Beams:
+        beams, self._version_seen[threading.get_ident()] = self._live_beams()
+        return beams
+
+    def advance(self, output: Any) -> None:
+        thread, (beams, version) = threading.get_ident(), self._live_beams()
+        seen = self._version_seen.get(thread, version)
+        try:
+            with self._guard.free():
+                if self._version_seen.pop(thread, None) is None:
+                    self._version_seen.clear()  # whoever read them has handed the step over
+                if seen != self._version or beams is not self._beams:
+                    raise RuntimeError(
+                        "another thread advanced this search since beams was read, or a call that "
+                        "was interrupted did; read beams again"
+                    )
+                self._advance(beams, output)
+        except BaseException:
+            self._version_seen[thread] = seen
+            raise
+
+    def cut_off(self) -> None:
+        self.current_beams()
+        with self._guard.free():
+            self._unfollowed = (None,)
+            self._core.cut_off()
+            self._beams = self._unfollowed = None
+
+    def run(self, step: StepFunction | NativeStep) -> None:
+        """Take a search that nobody else drives from its start to its end."""
+        check_step(step)
+        if isinstance(step, NativeStep):
+            _native.decode(step, self._core, self.options)
+            self._unfollowed = None
+            return
+        self.current_beams()
+        try:
+            while (beams := self._beams) is not None:
+                output = step(beams)
+                with self._guard.free():
+                    self._advance(beams, output)
+                del output  # so that the model can have its memory for the next logits
+        except BaseException:
+            self._core.dismiss_threads()
+            raise
+
+    def columns(self) -> Columns:
+        if self.current_beams() is not None:
+            raise RuntimeError("the search is not done; advance it until search.done")
+        trees = self._core.explored() if self.options.records_tree else None
+        return Columns(**self._core.results(), seeds=self.options.seeds, trees=trees)
+
+    def _live_beams(self) -> tuple[Beams, int]:
+        self.current_beams()
+        beams, version = self._beams, self._version
+        if beams is None:
+            raise RuntimeError("the search is done; call result()")
+        return beams, version
+
+    def _advance(self, beams: Beams, output: Any) -> None:
+        count, state, done = len(beams), beams.state, None
+        if isinstance(output, tuple):
+            if not 1 <= len(output) <= 3:
+                raise TypeError(
+                    f"a tuple from the step must be (logits, state, done), not {len(output)} "
+                    "items; give ragged logits as a list"
+                )
+            output, new_state, done = (*output, None, None)[:3]
+            state = state if new_state is None else new_state
+            done = None if done is None else checked_done(done, count)
+        logits = checked_logits(output, count)
+        if state is not None:
+            _state.check_rows(state, count, self.options.state_axis)
+
+        self._unfollowed = (state,)
+        self._follow(self._core.advance(logits, done), self._version + 1, self._depth + 1, state)
+        self._unfollowed = None
+
+    def _follow(self, rows: Ints | None, version: int, depth: int, state: Any) -> None:
+        beams = None
+        if rows is not None:
+            if state is not None:
+                state = _state.gather(state, rows[PRIVATE_PARENTS], self.options.state_axis)
+            has_last = depth > 0 or self.options.has_bos
+            beams = Beams(self._source, version, rows, depth, state, has_last)
+        self._beams, self._version, self._depth = beams, version, depth

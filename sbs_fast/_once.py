@@ -1,0 +1,36 @@
+"""A read-only field that is built on first read."""
+
+from collections.abc import Callable
+from dataclasses import FrozenInstanceError
+from typing import Any, Generic, NoReturn, Self, TypeVar, overload
+
+Value = TypeVar("Value")
+
+
+class once(Generic[Value]):
+    """It keeps the value in its owner's `_built`, which is None until then.
+
+    Unlike `cached_property` it needs no `__dict__` or `__setattr__`, either of which would double
+    the cost of making a batch's results.
+    """
+
+    def __init__(self, build: Callable[[Any], Value]) -> None:
+        self._build = build
+        self._name = build.__name__
+        self.__doc__ = build.__doc__
+
+    @overload
+    def __get__(self, owner: None, kind: type | None = None) -> Self: ...
+    @overload
+    def __get__(self, owner: object, kind: type | None = None) -> Value: ...
+    def __get__(self, owner: Any, kind: type | None = None) -> Any:
+        if owner is None:
+            return self
+        if owner._built is None:
+            owner._built = {}
+        if self._name not in owner._built:
+            owner._built[self._name] = self._build(owner)
+        return owner._built[self._name]
+
+    def __set__(self, owner: object, value: NoReturn) -> None:
+        raise FrozenInstanceError(f"cannot assign to field {self._name!r}")
