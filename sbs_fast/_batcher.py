@@ -33,7 +33,7 @@ class Batcher:
                 f"adapters.onnxruntime.load does; {type(engine).__name__} does not"
             )
         self._engine = engine
-        self._max_rows = _checks.draw_count(max_rows, "max_rows")
+        self._max_rows = _checks.draw_count("max_rows", max_rows)
         self._scheduler = Scheduler(engine, self._max_rows)
 
     @overload

@@ -1,19 +1,28 @@
 """Checks of scalar arguments, and the library's limits."""
 
+import math
 import operator
 import os
-from typing import Any
+from collections.abc import Callable, Mapping, Set
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 MOST_DRAWS = 10**9
 MOST_INPUTS = 10**7
 MOST_LENGTH = 10**9
 HIGHEST_TOKEN = 2**31 - 2
 
+Number = TypeVar("Number", int, float)
+
+_PLAIN = (int, float, type(None))
+
 
 def integer(name: str, value: Any, low: int, high: int) -> int:
     """Return `value` as an int from `low` to `high`."""
+    if type(value) is int and low <= value <= high:
+        return value
     if type(value) is not int:
         if isinstance(value, bool | np.bool_) or not hasattr(value, "__index__"):
             raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
@@ -45,16 +54,31 @@ def is_several(value: Any) -> bool:
     )
 
 
-def per_input(name: str, value: Any, batch: int | None, low: int, high: int) -> list[int]:
-    """Return one int for each input, from an int or a collection of them."""
-    if not is_several(value):
-        return [integer(name, value, low, high)] * (1 if batch is None else batch)
+def per_input(
+    name: str, value: Any, batch: int | None, check: Callable[[str, Any], Number], dtype: type
+) -> Number | NDArray[Any]:
+    """Return one checked value, or an array with one for each input. `check` tests a range."""
+    if type(value) in _PLAIN or not is_several(value):
+        return check(name, value)
+    items, entry = one_for_each(name, value, batch), f"each entry of {name}"
+    kinds = set(map(type, items))
+    if kinds == {int} or (kinds == {float} and not any(map(math.isnan, items))):
+        check(entry, min(items))
+        check(entry, max(items))
+    else:
+        items = [check(entry, item) for item in items]
+    return np.array(items, dtype)
+
+
+def one_for_each(name: str, values: Any, batch: int | None) -> list[Any]:
     if batch is None:
-        raise TypeError(f"{name} must be an integer; one for each input needs batch=")
-    values = integers(name, value, low, high)
-    if len(values) != batch:
-        raise ValueError(f"{name} has {len(values)} entries, but batch is {batch}")
-    return values
+        raise TypeError(f"{name} must be one value; one for each input needs batch=")
+    if isinstance(values, Set | Mapping):
+        raise TypeError(f"{name} must be a list or an array, not a {type(values).__name__}")
+    items: list[Any] = values.tolist() if hasattr(values, "tolist") else list(values)
+    if len(items) != batch:
+        raise ValueError(f"{name} has {len(items)} entries, but batch is {batch}")
+    return items
 
 
 def real(name: str, value: Any, low: float, high: float, expected: str) -> float:
@@ -74,12 +98,12 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def draw_count(value: Any, name: str = "k") -> int:
+def draw_count(name: str, value: Any) -> int:
     return integer(name, value, 1, MOST_DRAWS)
 
 
-def temperature(value: Any) -> float:
-    return real("temperature", value, 1e-300, 1e300, "above 0 (from 1e-300 to 1e300)")
+def temperature(name: str, value: Any) -> float:
+    return real(name, value, 1e-300, 1e300, "above 0 (from 1e-300 to 1e300)")
 
 
 def thread_limit(value: Any) -> int:

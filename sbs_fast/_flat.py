@@ -48,8 +48,8 @@ def stochastic_step(
         matrix,
         _per_row("log_probs", log_probs, matrix),
         _per_row("gumbels", gumbels, matrix),
-        _checks.draw_count(k),
-        _checks.temperature(temperature),
+        _checks.draw_count("k", k),
+        _checks.temperature("temperature", temperature),
         _seeds.one(rng),
         _checks.thread_limit(threads),
     )
@@ -67,8 +67,8 @@ def beam_step(
     return _core.beam_step(
         matrix,
         _per_row("log_probs", log_probs, matrix),
-        _checks.draw_count(k),
-        _checks.temperature(temperature),
+        _checks.draw_count("k", k),
+        _checks.temperature("temperature", temperature),
         _checks.thread_limit(threads),
     )
 
@@ -85,8 +85,8 @@ def gumbel_top_k(
     rows, shape = _as_rows("logits", as_floats("logits", logits))
     indices, gumbels = _core.gumbel_top_k(
         rows,
-        k := _checks.draw_count(k),
-        _checks.temperature(temperature),
+        k := _checks.draw_count("k", k),
+        _checks.temperature("temperature", temperature),
         _seeds.one(seed),
         _checks.thread_limit(threads),
     )
@@ -102,7 +102,7 @@ def top_k(values: Any, k: int, *, threads: int | None = None) -> tuple[Ints, NDA
     """
     # Large integers would tie as floats.
     rows, shape = _as_rows("values", as_floats("values", values, takes_integers=False))
-    k = _checks.draw_count(k)
+    k = _checks.draw_count("k", k)
     if k > rows.shape[1]:
         raise ValueError(f"k must be at most the length of the last axis, {rows.shape[1]}, not {k}")
     indices, best = _core.top_k(rows, k, _checks.thread_limit(threads))

@@ -6,7 +6,7 @@ from . import _checks, _core
 from ._beams import StepFunction
 from ._driver import Driver
 from ._native import NativeStep
-from ._options import Common, Options, PerInput, Sampling
+from ._options import Common, Options, PerInput, refuse_keywords
 from ._results import Hypotheses, hypotheses_of
 from ._search import Search
 
@@ -28,7 +28,8 @@ def _start(
     normalize: Any = True,
     **common: Any,
 ) -> Driver:
-    options = Options(k, Sampling(seed=0), **common)
+    refuse_keywords(sorted(common.keys() & {"seed", "top_k", "top_p", "min_p"}))
+    options = Options(k, seed=0, **common)
     core = _core.Search.likeliest(
         options.inputs,
         _checks.real("length_penalty", length_penalty, -30, 30, "from -30 to 30"),
@@ -43,9 +44,9 @@ class BeamSearch(Search):
 
     def __init__(
         self,
-        k: int,
+        k: PerInput[int],
         *,
-        max_length: PerInput,
+        max_length: PerInput[int],
         length_penalty: float = 1.0,
         early_stopping: EarlyStopping = False,
         normalize: bool = True,
@@ -91,17 +92,17 @@ def beam_search(
 @overload
 def beam_search(
     step: StepFunction | NativeStep,
-    k: int,
+    k: PerInput[int],
     *,
-    max_length: PerInput,
+    max_length: PerInput[int],
     batch: int,
     **keywords: Unpack[_Keywords],
 ) -> list[Hypotheses]: ...
 def beam_search(
     step: StepFunction | NativeStep,
-    k: int,
+    k: PerInput[int],
     *,
-    max_length: PerInput,
+    max_length: PerInput[int],
     batch: int | None = None,
     **keywords: Unpack[_Keywords],
 ) -> Hypotheses | list[Hypotheses]:
@@ -115,8 +116,8 @@ def beam_search(
     Args:
         step: Maps `Beams` to logits of shape (len(beams), V), or to a `Step`.
         k: The width of the beam.
-        max_length: The most tokens generated, end token included; an int, or one per input.
-        batch: A number of inputs to decode in lockstep. The result is then a list.
+        max_length: The most tokens generated, end token included.
+        batch: A number of inputs to decode in lockstep, as in `stochastic_beam_search`.
         **keywords: `length_penalty` (1.0); `early_stopping` (False); `normalize` (True; False
             takes the values for log-probabilities as they stand); and the common keywords of
             `stochastic_beam_search`.
@@ -136,12 +137,16 @@ def greedy_search(
 ) -> Hypotheses: ...
 @overload
 def greedy_search(
-    step: StepFunction | NativeStep, *, max_length: PerInput, batch: int, **common: Unpack[Common]
+    step: StepFunction | NativeStep,
+    *,
+    max_length: PerInput[int],
+    batch: int,
+    **common: Unpack[Common],
 ) -> list[Hypotheses]: ...
 def greedy_search(
     step: StepFunction | NativeStep,
     *,
-    max_length: PerInput,
+    max_length: PerInput[int],
     batch: int | None = None,
     **common: Unpack[Common],
 ) -> Hypotheses | list[Hypotheses]:

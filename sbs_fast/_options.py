@@ -2,8 +2,8 @@
 
 import math
 import sys
-from collections.abc import Iterable
-from typing import Any, NamedTuple, TypeAlias, TypedDict
+from collections.abc import Collection, Iterable
+from typing import Any, TypeAlias, TypedDict, TypeVar
 
 import numpy as np
 
@@ -11,31 +11,30 @@ from . import _checks, _core, _seeds, _state, _trie
 from ._seeds import Seeds
 from ._trie import Trie
 
-PerInput: TypeAlias = int | Iterable[int]
+Value = TypeVar("Value")
+PerInput: TypeAlias = Value | Iterable[Value]
 
 
 class Common(TypedDict, total=False):
     """The optional keywords of every search but `batch`; docs/api.md describes them."""
 
     eos: int | Iterable[int] | None
-    bos: PerInput | None
-    min_length: int
-    temperature: float
+    bos: PerInput[int] | None
+    min_length: PerInput[int]
+    temperature: PerInput[float]
     mask_below: float | None
     state: Any
     state_axis: int
-    constraint: Trie | None
+    constraint: PerInput[Trie | None]
     threads: int | None
     record_tree: bool
 
 
-class Sampling(NamedTuple):
-    """The keywords that stochastic search adds, unchecked."""
-
-    seed: Seeds = None
-    top_k: int | None = None
-    top_p: float | None = None
-    min_p: float | None = None
+class SamplingKeywords(Common, total=False):
+    seed: Seeds
+    top_k: PerInput[int | None]
+    top_p: PerInput[float | None]
+    min_p: PerInput[float | None]
 
 
 class Options:
@@ -43,57 +42,53 @@ class Options:
 
     def __init__(
         self,
-        k: int,
-        sampling: Sampling,
+        k: PerInput[int],
         /,
         *,
-        max_length: PerInput,
+        max_length: PerInput[int],
         batch: int | None = None,
         eos: int | Iterable[int] | None = None,
-        bos: PerInput | None = None,
-        min_length: int = 0,
-        temperature: float = 1.0,
+        bos: PerInput[int] | None = None,
+        min_length: PerInput[int] = 0,
+        temperature: PerInput[float] = 1.0,
         mask_below: float | None = None,
         state: Any = None,
         state_axis: int = 0,
-        constraint: Trie | None = None,
+        constraint: PerInput[Trie | None] = None,
         threads: int | None = None,
         record_tree: bool = False,
+        seed: Seeds = None,
+        top_k: PerInput[int | None] = None,
+        top_p: PerInput[float | None] = None,
+        min_p: PerInput[float | None] = None,
         **unknown: object,
     ) -> None:
-        if unknown:
-            raise TypeError(f"this search takes no keyword {', '.join(map(repr, unknown))}")
+        refuse_keywords(unknown)
         if batch is not None:
             batch = _checks.integer("batch", batch, 0, _checks.MOST_INPUTS)
         self.batch = batch
         self.count = 1 if batch is None else batch
-        self.largest_k = _checks.draw_count(k)
         self.has_bos = bos is not None
         self.records_tree = _checks.flag("record_tree", record_tree)
         self.state = state
         self.state_axis = _checks.integer("state_axis", state_axis, -64, 63)
         if state is not None:
             _state.check_rows(state, self.count, self.state_axis)
-        seed, top_k, top_p, min_p = sampling
+        each = _checks.per_input
+        self.k = each("k", k, batch, _checks.draw_count, np.uint32)
         self.seeds = _seeds.per_input(seed, batch)
         self.inputs = _core.Inputs(
             count=self.count,
-            k=self.largest_k,
-            max_length=np.array(
-                _checks.per_input("max_length", max_length, batch, 0, _checks.MOST_LENGTH)
-            ),
-            min_length=_checks.integer("min_length", min_length, 0, _checks.MOST_LENGTH),
-            start_token=-1
-            if bos is None
-            else np.array(_checks.per_input("bos", bos, batch, -(2**31), _checks.HIGHEST_TOKEN)),
+            k=self.k,
+            max_length=each("max_length", max_length, batch, _length, np.uint32),
+            min_length=each("min_length", min_length, batch, _length, np.uint32),
+            start_token=-1 if bos is None else each("bos", bos, batch, _start_token, np.int32),
             seed=self.seeds,
-            temperature=_checks.temperature(temperature),
-            top_k=0 if top_k is None else _checks.integer("top_k", top_k, 0, 2**63),
-            top_p=1.0
-            if top_p is None
-            else _checks.real("top_p", top_p, math.ulp(0), 1, "in (0, 1]"),
-            min_p=0.0 if min_p is None else _checks.real("min_p", min_p, 0, 1, "in [0, 1]"),
-            constraint=_trie.index_of(constraint),
+            temperature=each("temperature", temperature, batch, _checks.temperature, float),
+            top_k=0 if top_k is None else each("top_k", top_k, batch, _top_k, np.uint64),
+            top_p=1.0 if top_p is None else each("top_p", top_p, batch, _top_p, float),
+            min_p=0.0 if min_p is None else each("min_p", min_p, batch, _min_p, float),
+            constraint=None if constraint is None else _trie.indices_of(constraint, batch),
             end_tokens=_end_tokens(eos),
             mask_below=_mask_bound(mask_below),
             record_tree=self.records_tree,
@@ -103,6 +98,31 @@ class Options:
     def keep_own_state(self) -> None:
         """Copy the state, for a sampler that goes back to it after the caller has changed it."""
         self.state = _state.gather(self.state, np.arange(self.count), self.state_axis)
+
+
+def refuse_keywords(names: Collection[str]) -> None:
+    if names:
+        raise TypeError(f"this search takes no keyword {', '.join(map(repr, names))}")
+
+
+def _length(name: str, value: Any) -> int:
+    return _checks.integer(name, value, 0, _checks.MOST_LENGTH)
+
+
+def _start_token(name: str, value: Any) -> int:
+    return _checks.integer(name, value, -(2**31), _checks.HIGHEST_TOKEN)
+
+
+def _top_k(name: str, value: Any) -> int:
+    return 0 if value is None else _checks.integer(name, value, 0, 2**63)
+
+
+def _top_p(name: str, value: Any) -> float:
+    return 1.0 if value is None else _checks.real(name, value, math.ulp(0), 1, "in (0, 1]")
+
+
+def _min_p(name: str, value: Any) -> float:
+    return 0.0 if value is None else _checks.real(name, value, 0, 1, "in [0, 1]")
 
 
 def _mask_bound(mask_below: Any) -> float | None:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+import numpy as np
+
 from . import _checks, _core
 from ._arrays import Floats, Ints
 from ._beams import StepFunction
@@ -10,7 +12,7 @@ from ._columns import Columns
 from ._driver import Driver
 from ._guard import Guard
 from ._native import NativeStep
-from ._options import Options
+from ._options import Options, PerInput
 from ._results import samples_of
 
 Output = TypeVar("Output")
@@ -50,19 +52,20 @@ class Rounds:
             inputs = max(options.count, 1)
             rows = _checks.integer("max_rows", max_rows, inputs, 2**63)
             self._largest_round = min(rows // inputs, _checks.MOST_DRAWS)
-        self._given = 0
+        self._given: Any = 0  # an array once the inputs' counts have differed
         self._has_passed_over = False
         self._guard = Guard("this sampler is already drawing, in another thread or a callback")
 
-    def draw(self, n: int, convert: Callable[[Any], Output]) -> Output:
+    def draw(self, n: PerInput[int], convert: Callable[[Any], Output]) -> Output:
         """Hand out the next n draws, as `convert` makes them from `Samples`."""
-        n = _checks.integer("n", n, 0, _checks.MOST_DRAWS)
+        counts = _checks.per_input("n", n, self._options.batch, _draws, np.int64)
 
         def take() -> Output:
-            begin, end = self._given, self._given + n
+            begin, end = self._given, self._given + counts
             self._find(end)
             self._given = end
-            reasons = [_LATER_DRAW if begin else None] * self._options.count
+            earlier = [begin] * self._options.count if isinstance(begin, int) else begin.tolist()
+            reasons = [_LATER_DRAW if count else None for count in earlier]
             return convert(self._samples(begin, end, reasons))
 
         return self._all_or_nothing(take)
@@ -88,7 +91,7 @@ class Rounds:
     @property
     def _has_given_all(self) -> bool:
         """Whether none of one input's draws is waiting to be given."""
-        return self._given >= self._core.found()
+        return bool(self._given >= self._core.found())
 
     @property
     def samples(self) -> Any:
@@ -103,7 +106,7 @@ class Rounds:
     def remaining_masses(self) -> Floats:
         return self._core.masses_after(self._given)
 
-    def _samples(self, begin: int, end: int, reasons: list[str | None] | None) -> Any:
+    def _samples(self, begin: int | Ints, end: int | Ints, reasons: list[str | None] | None) -> Any:
         found = self._core.results(begin, end)
         columns = Columns(**found, seeds=self._options.seeds, why_no_weights=reasons)
         return samples_of(columns, self._options.batch)
@@ -113,7 +116,7 @@ class Rounds:
         self._find(self._given + min(_FIRST_ROUND + self._given, _USUAL_ROUND, self._largest_round))
         return not self._has_given_all
 
-    def _find(self, wanted: int) -> None:
+    def _find(self, wanted: int | Ints) -> None:
         while (search := self._core.start_round(wanted, self._largest_round)) is not None:
             if self._on_all_given and self._has_given_all:
                 self._on_all_given()
@@ -130,6 +133,10 @@ class Rounds:
             if before is not None:
                 self._given, self._has_passed_over = before
             raise
+
+
+def _draws(name: str, value: Any) -> int:
+    return _checks.integer(name, value, 0, _checks.MOST_DRAWS)
 
 
 class _Draws(Iterator[Output]):

@@ -7,7 +7,7 @@ from ._arrays import Ints
 from ._beams import StepFunction
 from ._driver import check_step
 from ._native import NativeStep
-from ._options import Common, Options, PerInput, Sampling
+from ._options import Common, Options, PerInput
 from ._rounds import Rounds
 from ._seeds import Seeds
 
@@ -26,11 +26,11 @@ class Sampler:
         self,
         step: StepFunction | NativeStep,
         *,
-        max_length: PerInput,
+        max_length: PerInput[int],
         seed: Seeds = None,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        min_p: float | None = None,
+        top_k: PerInput[int | None] = None,
+        top_p: PerInput[float | None] = None,
+        min_p: PerInput[float | None] = None,
         batch: int | None = None,
         max_rows: int | None = None,
         **common: Unpack[Common],
@@ -38,13 +38,21 @@ class Sampler:
         check_step(step)
         if common.get("record_tree"):
             raise ValueError("record_tree is for a single search, not for a Sampler")
-        sampling = Sampling(seed, top_k, top_p, min_p)
-        options = Options(1, sampling, max_length=max_length, batch=batch, **common)
+        options = Options(
+            1,
+            max_length=max_length,
+            seed=seed,
+            top_k=top_k,
+            top_p=top_p,
+            min_p=min_p,
+            batch=batch,
+            **common,
+        )
         self._is_batch = batch is not None
         self._rounds = Rounds(step, options, max_rows)
 
-    def draw(self, n: int) -> Any:
-        """Return the next n draws as `Samples`, or those that are left.
+    def draw(self, n: PerInput[int]) -> Any:
+        """Return the next n draws as `Samples`, or those that are left. n may differ by input.
 
         If the callback raises, the sampler is as it was. Only the first draw has weights of its
         own; `samples` has them for all the draws together.

@@ -15,8 +15,9 @@ class Search:
 
     @property
     def k(self) -> int:
-        """The most rows that an input can have."""
-        return self._driver.options.largest_k
+        """The most rows that any input can have."""
+        k = self._driver.options.k
+        return k if isinstance(k, int) else int(k.max(initial=0))
 
     @property
     def max_length(self) -> int:

@@ -37,12 +37,16 @@ def one(seed: Any) -> int:
         )
     if isinstance(seed, int) and seed > _HIGHEST:  # such as a SeedSequence's entropy
         return int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]) >> 1
-    return _checks.integer("seed", seed, 0, _HIGHEST)
+    return _checked("seed", seed)
 
 
 def per_input(seed: Any, batch: int | None) -> NDArray[np.uint64]:
     if _checks.is_several(seed):
-        return np.array(_checks.per_input("seed", seed, batch, 0, _HIGHEST), np.uint64)
+        return np.asarray(_checks.per_input("seed", seed, batch, _checked, np.uint64))
     if batch is None:
         return np.array([one(seed)], np.uint64)
     return _core.spread_seed(one(seed), 0, batch)
+
+
+def _checked(name: str, seed: Any) -> int:
+    return _checks.integer(name, seed, 0, _HIGHEST)

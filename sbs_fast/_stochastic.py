@@ -1,35 +1,18 @@
 """Stochastic beam search."""
 
-from typing import Any, Unpack, overload
+from typing import Unpack, overload
 
 from . import _core
 from ._beams import StepFunction
 from ._driver import Driver
 from ._native import NativeStep
-from ._options import Common, Options, PerInput, Sampling
+from ._options import Common, Options, PerInput, SamplingKeywords
 from ._results import Samples, samples_of
 from ._search import Search
 from ._seeds import Seeds
 
 
-class _Keywords(Common, total=False):
-    seed: Seeds
-    top_k: int | None
-    top_p: float | None
-    min_p: float | None
-
-
-def _start(
-    k: Any,
-    /,
-    *,
-    seed: Any = None,
-    top_k: Any = None,
-    top_p: Any = None,
-    min_p: Any = None,
-    **common: Any,
-) -> Driver:
-    options = Options(k, Sampling(seed, top_k, top_p, min_p), **common)
+def _start(options: Options) -> Driver:
     return Driver(_core.Search.stochastic(options.inputs), options)
 
 
@@ -45,17 +28,17 @@ class StochasticBeamSearch(Search):
 
     def __init__(
         self,
-        k: int,
+        k: PerInput[int],
         *,
-        max_length: PerInput,
+        max_length: PerInput[int],
         seed: Seeds = None,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        min_p: float | None = None,
+        top_k: PerInput[int | None] = None,
+        top_p: PerInput[float | None] = None,
+        min_p: PerInput[float | None] = None,
         batch: int | None = None,
         **common: Unpack[Common],
     ) -> None:
-        driver = _start(
+        options = Options(
             k,
             max_length=max_length,
             seed=seed,
@@ -65,7 +48,7 @@ class StochasticBeamSearch(Search):
             batch=batch,
             **common,
         )
-        super().__init__(driver)
+        super().__init__(_start(options))
 
     def result(self) -> Samples | list[Samples]:
         """Return the sample of a search that is done; with `batch`, one for each input."""
@@ -79,37 +62,38 @@ def stochastic_beam_search(
     *,
     max_length: int,
     batch: None = None,
-    **keywords: Unpack[_Keywords],
+    **keywords: Unpack[SamplingKeywords],
 ) -> Samples: ...
 @overload
 def stochastic_beam_search(
     step: StepFunction | NativeStep,
-    k: int,
+    k: PerInput[int],
     *,
-    max_length: PerInput,
+    max_length: PerInput[int],
     batch: int,
-    **keywords: Unpack[_Keywords],
+    **keywords: Unpack[SamplingKeywords],
 ) -> list[Samples]: ...
 def stochastic_beam_search(
     step: StepFunction | NativeStep,
-    k: int,
+    k: PerInput[int],
     *,
-    max_length: PerInput,
+    max_length: PerInput[int],
     batch: int | None = None,
-    **keywords: Unpack[_Keywords],
+    **keywords: Unpack[SamplingKeywords],
 ) -> Samples | list[Samples]:
     """Draw k distinct sequences: an exact sample without replacement (arXiv:1903.06059).
 
     Args:
         step: Maps `Beams` to logits of shape (len(beams), V), or to a `Step`.
         k: How many to draw. A tree with fewer leaves gives them all.
-        max_length: The most tokens generated, end token included; an int, or one per input.
-        batch: A number of inputs to decode in lockstep. The result is then a list.
-        **keywords: `seed` (None, an int, a `numpy.random.Generator`, or one int per input);
+        max_length: The most tokens generated, end token included.
+        batch: A number of inputs to decode in lockstep. The result is then a list, and an option
+            that describes an input may be a list too.
+        **keywords: `seed` (None, an int, a `numpy.random.Generator`, or one int for each input);
             `top_k`, `top_p` and `min_p`, applied in that order; and the common keywords `eos`,
             `bos`, `min_length`, `temperature`, `mask_below`, `state`, `state_axis`,
             `constraint`, `threads` and `record_tree`.
     """
-    driver = _start(k, max_length=max_length, batch=batch, **keywords)
+    driver = _start(Options(k, max_length=max_length, batch=batch, **keywords))
     driver.run(step)
     return samples_of(driver.columns(), batch)

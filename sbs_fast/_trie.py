@@ -71,11 +71,18 @@ class Trie:
         return self._index.nbytes
 
 
-def index_of(constraint: object) -> _core.Trie | None:
+def indices_of(constraint: Any, batch: int | None) -> _core.Trie | list[_core.Trie | None] | None:
     """Check a search's `constraint`, and return what the core takes for it."""
-    if constraint is not None and not isinstance(constraint, Trie):
-        raise TypeError(f"constraint must be a Trie, not {type(constraint).__name__}")
-    return None if constraint is None else constraint._index
+
+    def index_of(name: str, trie: object) -> _core.Trie | None:
+        if trie is not None and not isinstance(trie, Trie):
+            raise TypeError(f"{name} must be a Trie, not {type(trie).__name__}")
+        return None if trie is None else trie._index
+
+    if isinstance(constraint, Trie) or not _checks.is_several(constraint):
+        return index_of("constraint", constraint)
+    each = [index_of("constraint, or each entry of it,", trie) for trie in constraint]
+    return _checks.one_for_each("constraint", each, batch)
 
 
 def _check_not_empty(lengths: Ints) -> None:

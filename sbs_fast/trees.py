@@ -14,7 +14,7 @@ import numpy as np
 from . import _checks, _stochastic
 from ._arrays import Ints, as_doubles
 from ._beams import Beams, Step
-from ._options import Options, Sampling
+from ._options import Options
 from ._results import Samples
 from ._rounds import Rounds
 from ._seeds import Seed
@@ -64,7 +64,7 @@ class Sampler:
     ) -> None:
         self._walk = _Walk(child_log_probability_fn, child_state_fn, root_state)
         self._rounds = Rounds(
-            self._walk.step, Options(1, Sampling(seed), **_OPTIONS), on_all_given=self._walk.forget
+            self._walk.step, Options(1, seed=seed, **_OPTIONS), on_all_given=self._walk.forget
         )
 
     def draw(self, n: int) -> list[BeamNode]:
