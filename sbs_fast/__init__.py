@@ -22,6 +22,7 @@ from ._likeliest import BeamSearch, beam_search, greedy_search
 from ._native import NativeStep, get_include
 from ._results import Hypotheses, Samples, SearchTree
 from ._sampler import Sampler
+from ._stacked import HypothesisBatch, SampleBatch
 from ._stochastic import StochasticBeamSearch, stochastic_beam_search
 from ._trie import Trie
 
@@ -34,7 +35,9 @@ __all__ = [
     "Beams",
     "Engine",
     "Hypotheses",
+    "HypothesisBatch",
     "NativeStep",
+    "SampleBatch",
     "Sampler",
     "Samples",
     "SearchTree",

@@ -1,7 +1,7 @@
 """What a batch has found, stored flat. Results are views of it, and never change it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +31,31 @@ class Columns(NamedTuple):
     seeds: NDArray[np.uint64]
     trees: "Sequence[_core._Explored] | None" = None
     why_no_weights: Sequence[str | None] | None = None
+
+    @staticmethod
+    def joined(inputs: "list[Columns]") -> "Columns":
+        """Put the columns of single inputs end to end, less their trees."""
+
+        def values(name: str, dtype: type = np.float64) -> NDArray[Any]:
+            return np.concatenate([np.empty(0, dtype), *(getattr(each, name) for each in inputs)])
+
+        def starts(name: str) -> Ints:
+            return np.cumsum(np.hstack([0, *(np.diff(getattr(each, name)) for each in inputs)]))
+
+        return Columns(
+            starts=starts("starts"),
+            dead_end_starts=starts("dead_end_starts"),
+            thresholds=values("thresholds"),
+            token_starts=starts("token_starts"),
+            log_probs=values("log_probs"),
+            scores=values("scores"),
+            finished=values("finished", bool),
+            tokens=values("tokens", np.int32),
+            token_log_probs=values("token_log_probs"),
+            dead_end_log_probs=values("dead_end_log_probs"),
+            seeds=values("seeds", np.uint64),
+            why_no_weights=[(each.why_no_weights or [None])[0] for each in inputs],
+        )
 
     def sequences_of(self, index: int) -> slice:
         return slice(self.starts.item(index), self.starts.item(index + 1))

@@ -7,8 +7,9 @@ from ._beams import StepFunction
 from ._driver import Driver
 from ._native import NativeStep
 from ._options import Common, Options, PerInput, refuse_keywords
-from ._results import Hypotheses, hypotheses_of
+from ._results import Hypotheses
 from ._search import Search
+from ._stacked import HypothesisBatch, hypotheses_of
 
 EarlyStopping: TypeAlias = bool | Literal["never"]
 
@@ -64,7 +65,7 @@ class BeamSearch(Search):
         )
         super().__init__(driver)
 
-    def result(self) -> Hypotheses | list[Hypotheses]:
+    def result(self) -> Hypotheses | HypothesisBatch:
         """Return the best sequences of a search that is done; with `batch`, for each input."""
         return hypotheses_of(self._driver.columns(), self.batch)
 
@@ -97,7 +98,7 @@ def beam_search(
     max_length: PerInput[int],
     batch: int,
     **keywords: Unpack[_Keywords],
-) -> list[Hypotheses]: ...
+) -> HypothesisBatch: ...
 def beam_search(
     step: StepFunction | NativeStep,
     k: PerInput[int],
@@ -105,7 +106,7 @@ def beam_search(
     max_length: PerInput[int],
     batch: int | None = None,
     **keywords: Unpack[_Keywords],
-) -> Hypotheses | list[Hypotheses]:
+) -> Hypotheses | HypothesisBatch:
     """Find up to k likely sequences, best first by `log_prob / length ** length_penalty`.
 
     An end token among a step's best k extensions makes a candidate, and the best k other
@@ -142,14 +143,14 @@ def greedy_search(
     max_length: PerInput[int],
     batch: int,
     **common: Unpack[Common],
-) -> list[Hypotheses]: ...
+) -> HypothesisBatch: ...
 def greedy_search(
     step: StepFunction | NativeStep,
     *,
     max_length: PerInput[int],
     batch: int | None = None,
     **common: Unpack[Common],
-) -> Hypotheses | list[Hypotheses]:
+) -> Hypotheses | HypothesisBatch:
     """Take the best token at each step until the first end token.
 
     The arguments are those of `beam_search`, and so is the score, per token.

@@ -1,5 +1,6 @@
 """What searches return. Pickles of these are for passing between processes of one version."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -184,14 +185,14 @@ class Hypotheses(_Sequences):
         return self._describe("")
 
 
-def samples_of(columns: Columns, batch: int | None) -> Samples | list[Samples]:
-    return Samples(columns, 0) if batch is None else [Samples(columns, i) for i in range(batch)]
-
-
-def hypotheses_of(columns: Columns, batch: int | None) -> Hypotheses | list[Hypotheses]:
-    if batch is None:
-        return Hypotheses(columns, 0)
-    return [Hypotheses(columns, i) for i in range(batch)]
+def columns_of(results: Sequence[_Sequences]) -> Columns:
+    """The columns of these inputs, which are seldom other than those of one whole batch."""
+    if results:
+        columns = results[0]._columns
+        places = [result._index for result in results if result._columns is columns]
+        if len(places) == len(results) and places == list(range(len(columns.thresholds))):
+            return columns
+    return Columns.joined([result._columns.only(result._index) for result in results])
 
 
 def log_weights(log_probs: Floats, threshold: float | Floats) -> Floats:

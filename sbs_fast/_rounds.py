@@ -13,7 +13,7 @@ from ._driver import Driver
 from ._guard import Guard
 from ._native import NativeStep
 from ._options import Options, PerInput
-from ._results import samples_of
+from ._stacked import samples_of
 
 Output = TypeVar("Output")
 

@@ -7,9 +7,10 @@ from ._beams import StepFunction
 from ._driver import Driver
 from ._native import NativeStep
 from ._options import Common, Options, PerInput, SamplingKeywords
-from ._results import Samples, samples_of
+from ._results import Samples
 from ._search import Search
 from ._seeds import Seeds
+from ._stacked import SampleBatch, samples_of
 
 
 def _start(options: Options) -> Driver:
@@ -50,7 +51,7 @@ class StochasticBeamSearch(Search):
         )
         super().__init__(_start(options))
 
-    def result(self) -> Samples | list[Samples]:
+    def result(self) -> Samples | SampleBatch:
         """Return the sample of a search that is done; with `batch`, one for each input."""
         return samples_of(self._driver.columns(), self.batch)
 
@@ -72,7 +73,7 @@ def stochastic_beam_search(
     max_length: PerInput[int],
     batch: int,
     **keywords: Unpack[SamplingKeywords],
-) -> list[Samples]: ...
+) -> SampleBatch: ...
 def stochastic_beam_search(
     step: StepFunction | NativeStep,
     k: PerInput[int],
@@ -80,7 +81,7 @@ def stochastic_beam_search(
     max_length: PerInput[int],
     batch: int | None = None,
     **keywords: Unpack[SamplingKeywords],
-) -> Samples | list[Samples]:
+) -> Samples | SampleBatch:
     """Draw k distinct sequences: an exact sample without replacement (arXiv:1903.06059).
 
     Args:

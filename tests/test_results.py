@@ -1,6 +1,7 @@
 """The arrays of a result."""
 
 import copy
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -54,3 +55,77 @@ def test_memory_follows_the_tokens_until_a_padded_field_is_read():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < result.tokens.nbytes / 20
+
+
+MISSING = {"tokens": -1, "lengths": 0, "weights": 0, "finished": False}
+UNEVEN = {"k": [3, 1, 7, 4], "max_length": [2, 5, 4, 0], "eos": 0, "batch": 4}
+
+
+def assert_stacked(results):
+    assert results.counts.tolist() == list(map(len, results))
+    for name in set(fields_of(results[0])) - {"sequences"}:
+        stacked = getattr(results, name)
+        assert stacked.shape[:2] == (len(results), max(results.counts))
+        for block, result in zip(stacked, results, strict=True):
+            own, present = getattr(result, name), block[: len(result)]
+            if own.ndim == 2:
+                assert (present[:, own.shape[1] :] == MISSING.get(name, 0)).all()
+                present = present[:, : own.shape[1]]
+            assert_identical(present, own)
+            assert (block[len(result) :] == MISSING.get(name, -np.inf)).all()
+    for name in ("threshold", "seed", "dead_ends") * isinstance(results, sbs.SampleBatch):
+        assert getattr(results, name).tolist() == [getattr(result, name) for result in results]
+
+
+@pytest.mark.parametrize("options", [UNEVEN, {"k": 3, "max_length": 3, "batch": 2}])
+@pytest.mark.parametrize("search", [sbs.stochastic_beam_search, sbs.beam_search])
+def test_a_batch_stacks_its_fields(search, options):
+    results = search(STEP, **options)
+    assert isinstance(results, list)
+    assert_stacked(results)
+    assert_stacked(pickle.loads(pickle.dumps(search(STEP, **options))))
+    assert_stacked(type(results)([results[1], search(STEP, 9, max_length=6), results[0]]))
+    backwards = search(STEP, **options)
+    backwards.reverse()
+    assert_stacked(backwards)
+
+
+def test_stacks_of_dead_ends_and_of_nothing():
+    def step(beams):
+        return np.where((beams.last == 1)[:, None], -np.inf, np.zeros(2))
+
+    results = sbs.stochastic_beam_search(step, 3, max_length=2, bos=[0, 1], batch=2)
+    assert (results.counts.tolist(), results.dead_ends.tolist()) == ([2, 0], [1, 1])
+    assert_stacked(results)
+    empty = sbs.stochastic_beam_search(step, 3, max_length=2, batch=0)
+    assert (empty.tokens.shape, empty.weights.shape, empty.counts.shape) == (
+        (0, 0, 0),
+        (0, 0),
+        (0,),
+    )
+
+
+def test_no_stacked_array_changes_another():
+    def search():
+        return sbs.stochastic_beam_search(STEP, 3, max_length=3, batch=2, seed=1)
+
+    names = {*fields_of(search()[0]), "counts", "threshold", "seed"} - {"sequences"}
+    for changed in names:
+        results = search()
+        getattr(results, changed)[...] = 0
+        assert_identical(results, search())
+        for name in names - {changed}:
+            assert_identical(getattr(results, name), getattr(search(), name))
+
+
+def test_a_later_draw_has_no_stacked_weights():
+    sampler = sbs.Sampler(STEP, max_length=3, batch=2)
+    assert sampler.draw([0, 2]).weights.shape == (2, 2)
+    with pytest.raises(ValueError, match="a later draw"):
+        _ = sampler.draw(1).weights
+
+
+def test_one_result_pickles_without_its_batch():
+    results = sbs.stochastic_beam_search(STEP, 3, max_length=3, batch=5000)
+    assert len(pickle.dumps(results[77])) < 2000
+    assert_identical(pickle.loads(pickle.dumps(results[77])), results[77])

@@ -1,0 +1,132 @@
+"""A batch's results: a list that also has each field with the inputs along a new first axis."""
+
+from itertools import repeat
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _core
+from ._arrays import Bools, Floats, Ints
+from ._columns import Columns
+from ._once import once
+from ._results import Hypotheses, Samples, columns_of, log_weights
+
+Result = TypeVar("Result", Samples, Hypotheses)
+
+
+class _Batch(list[Result]):
+    """An array has room for the most sequences that any input has.
+
+    A missing sequence has tokens of -1, length 0, weight 0, `finished` false, and -inf for every
+    score and logarithm.
+    """
+
+    _built: dict[str, Any] | None = None
+
+    @once
+    def counts(self) -> Ints:
+        """Each input's number of sequences."""
+        return np.diff(self._columns.starts)
+
+    @once
+    def tokens(self) -> Ints:
+        """The (batch, most sequences, longest) tokens, padded with -1."""
+        return self._stack(_core.pad_tokens(self._columns.tokens, self._columns.token_starts), -1)
+
+    @once
+    def lengths(self) -> Ints:
+        """Each sequence's length, end token included."""
+        return self._stack(np.diff(self._columns.token_starts), 0)
+
+    @once
+    def log_probs(self) -> Floats:
+        """Each sequence's log-probability."""
+        return self._stack(self._columns.log_probs.copy(), -np.inf)
+
+    @once
+    def token_log_probs(self) -> Floats:
+        """The terms of `log_probs`, in the shape of `tokens`; 0 after a sequence's end."""
+        columns = self._columns
+        padded = _core.pad_log_probs(columns.token_log_probs, columns.token_starts)
+        return self._stack(padded, -np.inf)
+
+    @once
+    def finished(self) -> Bools:
+        """False where a sequence was cut off at `max_length`."""
+        return self._stack(self._columns.finished.copy(), False)
+
+    @once
+    def _columns(self) -> Columns:
+        return columns_of(self)
+
+    def _stack(self, by_sequence: NDArray[Any], missing: float) -> NDArray[Any]:
+        counts = np.diff(self._columns.starts)
+        shape = (len(counts), int(counts.max(initial=0)), *by_sequence.shape[1:])
+        if len(by_sequence) == shape[0] * shape[1]:
+            return by_sequence.reshape(shape)
+        stacked = np.full(shape, missing, by_sequence.dtype)
+        stacked[np.arange(shape[1]) < counts[:, None]] = by_sequence
+        return stacked
+
+
+class SampleBatch(_Batch[Samples]):
+    """A list of each input's `Samples`, with their fields stacked."""
+
+    @once
+    def gumbels(self) -> Floats:
+        """Each sequence's perturbed log-probability."""
+        return self._stack(self._columns.scores.copy(), -np.inf)
+
+    @once
+    def threshold(self) -> Floats:
+        """Each input's best Gumbel left out."""
+        return self._columns.thresholds.copy()
+
+    @once
+    def seed(self) -> NDArray[np.uint64]:
+        """The seed of each input."""
+        return self._columns.seeds.copy()
+
+    @once
+    def dead_ends(self) -> Ints:
+        """How many of each input's draws led nowhere."""
+        return np.diff(self._columns.dead_end_starts)
+
+    @once
+    def log_weights(self) -> Floats:
+        """The logarithms of `weights`."""
+        return self._log_weights()
+
+    @once
+    def weights(self) -> Floats:
+        """Importance weights: `(weights * f).sum(1)` estimates each input's E[f] without bias."""
+        return np.exp(self._log_weights())
+
+    def _log_weights(self) -> Floats:
+        columns = self._columns
+        if reason := next(filter(None, columns.why_no_weights or ()), None):
+            raise ValueError(reason)
+        thresholds = columns.thresholds.repeat(np.diff(columns.starts))
+        return self._stack(log_weights(columns.log_probs, thresholds), -np.inf)
+
+
+class HypothesisBatch(_Batch[Hypotheses]):
+    """A list of each input's `Hypotheses`, with their fields stacked."""
+
+    @once
+    def scores(self) -> Floats:
+        """What each input's sequences are ranked by."""
+        return self._stack(self._columns.scores.copy(), -np.inf)
+
+
+def samples_of(columns: Columns, batch: int | None) -> Samples | SampleBatch:
+    if batch is None:
+        return Samples(columns, 0)
+    return SampleBatch(map(Samples, repeat(columns), range(batch)))
+
+
+def hypotheses_of(columns: Columns, batch: int | None) -> Hypotheses | HypothesisBatch:
+    if batch is None:
+        return Hypotheses(columns, 0)
+    return HypothesisBatch(map(Hypotheses, repeat(columns), range(batch)))
