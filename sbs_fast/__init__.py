@@ -13,7 +13,7 @@ except ModuleNotFoundError as error:
 from . import _lazy, gumbel, trees
 from ._batcher import Batcher
 from ._batches import map_batches
-from ._beams import Beams, Step
+from ._beams import Beams, Step, StepFunction
 from ._engine import Engine
 from ._estimate import estimate
 from ._flat import beam_step, gumbel_top_k, stochastic_step, top_k
@@ -42,6 +42,7 @@ __all__ = [
     "Samples",
     "SearchTree",
     "Step",
+    "StepFunction",
     "StochasticBeamSearch",
     "Trie",
     "beam_search",

@@ -1,10 +1,11 @@
 """Beam search and greedy search."""
 
-from typing import Any, Literal, TypeAlias, Unpack, overload
+from typing import Any, Generic, Literal, TypeAlias, Unpack, cast, overload
 
 from . import _checks, _core
 from ._beams import StepFunction
 from ._driver import Driver
+from ._kinds import Found
 from ._native import NativeStep
 from ._options import Common, Options, PerInput, refuse_keywords
 from ._results import Hypotheses
@@ -40,9 +41,27 @@ def _start(
     return Driver(core, options)
 
 
-class BeamSearch(Search):
+class BeamSearch(Search, Generic[Found]):
     """`beam_search` for callers who own the loop, used as `StochasticBeamSearch` is."""
 
+    @overload
+    def __init__(
+        self: "BeamSearch[Hypotheses]",
+        k: int,
+        *,
+        max_length: int,
+        batch: None = None,
+        **keywords: Unpack[_Keywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "BeamSearch[HypothesisBatch]",
+        k: PerInput[int],
+        *,
+        max_length: PerInput[int],
+        batch: int,
+        **keywords: Unpack[_Keywords],
+    ) -> None: ...
     def __init__(
         self,
         k: PerInput[int],
@@ -65,9 +84,9 @@ class BeamSearch(Search):
         )
         super().__init__(driver)
 
-    def result(self) -> Hypotheses | HypothesisBatch:
+    def result(self) -> Found:
         """Return the best sequences of a search that is done; with `batch`, for each input."""
-        return hypotheses_of(self._driver.columns(), self.batch)
+        return cast(Found, hypotheses_of(self._driver.columns(), self.batch))
 
 
 def _stopping(early_stopping: object) -> _core.Stopping:

@@ -1,18 +1,21 @@
 """Drawing again and again without repeating."""
 
 from collections.abc import Iterator
-from typing import Any, Unpack
+from typing import Generic, Unpack, cast, overload
 
-from ._arrays import Ints
+from ._arrays import Floats, Ints
 from ._beams import StepFunction
 from ._driver import check_step
+from ._kinds import Mass, Sampled
 from ._native import NativeStep
-from ._options import Common, Options, PerInput
+from ._options import Common, Options, PerInput, SamplingKeywords
+from ._results import Samples
 from ._rounds import Rounds
 from ._seeds import Seeds
+from ._stacked import SampleBatch
 
 
-class Sampler:
+class Sampler(Generic[Sampled, Mass]):
     """Draws sequences in rounds, never the same one twice.
 
     `draw(a)` then `draw(b)` gives the sequences of one `stochastic_beam_search` with k = a + b and
@@ -22,6 +25,26 @@ class Sampler:
     rows of a call of `step`; a larger draw takes several rounds.
     """
 
+    @overload
+    def __init__(
+        self: "Sampler[Samples, float]",
+        step: StepFunction | NativeStep,
+        *,
+        max_length: int,
+        batch: None = None,
+        max_rows: int | None = None,
+        **keywords: Unpack[SamplingKeywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "Sampler[SampleBatch, Floats]",
+        step: StepFunction | NativeStep,
+        *,
+        max_length: PerInput[int],
+        batch: int,
+        max_rows: int | None = None,
+        **keywords: Unpack[SamplingKeywords],
+    ) -> None: ...
     def __init__(
         self,
         step: StepFunction | NativeStep,
@@ -51,13 +74,13 @@ class Sampler:
         self._is_batch = batch is not None
         self._rounds = Rounds(step, options, max_rows)
 
-    def draw(self, n: PerInput[int]) -> Any:
+    def draw(self, n: PerInput[int]) -> Sampled:
         """Return the next n draws as `Samples`, or those that are left. n may differ by input.
 
         If the callback raises, the sampler is as it was. Only the first draw has weights of its
         own; `samples` has them for all the draws together.
         """
-        return self._rounds.draw(n, lambda samples: samples)
+        return self._rounds.draw(n, lambda samples: cast(Sampled, samples))
 
     def __iter__(self) -> Iterator[Ints]:
         """Yield sequences one at a time until the tree is exhausted, passing over dead ends.
@@ -69,9 +92,9 @@ class Sampler:
         return self._rounds.iterate(lambda tokens, _: tokens)
 
     @property
-    def samples(self) -> Any:
+    def samples(self) -> Sampled:
         """Everything drawn so far as `Samples`. Its weights need a number fixed in advance."""
-        return self._rounds.samples
+        return cast(Sampled, self._rounds.samples)
 
     @property
     def exhausted(self) -> bool:
@@ -79,7 +102,7 @@ class Sampler:
         return self._rounds.exhausted
 
     @property
-    def remaining_mass(self) -> Any:
+    def remaining_mass(self) -> Mass:
         """The probability of all that has not been drawn, accurate even when it is tiny."""
         masses = self._rounds.remaining_masses
-        return masses if self._is_batch else masses.item()
+        return cast(Mass, masses if self._is_batch else masses.item())

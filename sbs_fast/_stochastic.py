@@ -1,10 +1,11 @@
 """Stochastic beam search."""
 
-from typing import Unpack, overload
+from typing import Generic, Unpack, cast, overload
 
 from . import _core
 from ._beams import StepFunction
 from ._driver import Driver
+from ._kinds import Sampled
 from ._native import NativeStep
 from ._options import Common, Options, PerInput, SamplingKeywords
 from ._results import Samples
@@ -17,7 +18,7 @@ def _start(options: Options) -> Driver:
     return Driver(_core.Search.stochastic(options.inputs), options)
 
 
-class StochasticBeamSearch(Search):
+class StochasticBeamSearch(Search, Generic[Sampled]):
     """`stochastic_beam_search` for callers who own the loop. It takes the same options.
 
     Example:
@@ -27,6 +28,24 @@ class StochasticBeamSearch(Search):
         samples = search.result()
     """
 
+    @overload
+    def __init__(
+        self: "StochasticBeamSearch[Samples]",
+        k: int,
+        *,
+        max_length: int,
+        batch: None = None,
+        **keywords: Unpack[SamplingKeywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "StochasticBeamSearch[SampleBatch]",
+        k: PerInput[int],
+        *,
+        max_length: PerInput[int],
+        batch: int,
+        **keywords: Unpack[SamplingKeywords],
+    ) -> None: ...
     def __init__(
         self,
         k: PerInput[int],
@@ -51,9 +70,9 @@ class StochasticBeamSearch(Search):
         )
         super().__init__(_start(options))
 
-    def result(self) -> Samples | SampleBatch:
+    def result(self) -> Sampled:
         """Return the sample of a search that is done; with `batch`, one for each input."""
-        return samples_of(self._driver.columns(), self.batch)
+        return cast(Sampled, samples_of(self._driver.columns(), self.batch))
 
 
 @overload
