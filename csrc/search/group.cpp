@@ -60,6 +60,22 @@ void Group::begin_next() {
   next_.resize(0);
   next_beams_.clear();
   next_row_count_ = 0;
+  // Waiting for the history to double, and for many steps, keeps the cost of a node constant.
+  const std::size_t worthwhile =
+      std::max({std::size_t{1} << 14, 2 * kept_nodes_, std::size_t{32} * prefixes_.size()});
+  const std::size_t nodes = history_.size();
+  if (nodes > worthwhile && 2 * abandoned_ > nodes && !setting_.records_scores) {
+    free_abandoned_nodes();
+  }
+}
+
+void Group::free_abandoned_nodes() {
+  history_.keep_paths_to([&](const auto& visit) {
+    for (NodeId& node : std::span(prefixes_.node, prefixes_.size())) visit(node);
+    for (Leaf& leaf : leaves_) visit(leaf.node);
+  });
+  committed_nodes_ = kept_nodes_ = history_.size();
+  abandoned_ = 0;
 }
 
 void Group::close(const Beam& beam, double threshold) {

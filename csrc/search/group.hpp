@@ -76,6 +76,13 @@ class Group {
   virtual void cut_off_beams() = 0;
   void close(const Beam&, double threshold = -kInfinity);
 
+  // The length of the live prefixes, of which there must be one.
+  std::uint32_t depth() const {
+    std::size_t place = 0;
+    while (!prefixes_.is_live(place)) ++place;
+    return prefixes_.length[place];
+  }
+
   // The child along an edge. It has its parent's node and score until it is recorded.
   static Prefix child_of(const Prefix& parent, const Edge& edge, double token_log_prob,
                          const Input& input) {
@@ -94,6 +101,10 @@ class Group {
     if (setting_.records_scores) scores_.push_back(child.score);
   }
 
+  // Says that at most this many nodes have lost their last prefix. They are freed once that may be
+  // half of all. A search that keeps tables by node must not call it.
+  void abandon(std::size_t nodes) { abandoned_ += nodes; }
+
   const Setting setting_;
   std::vector<Input> inputs_;
   std::vector<Beam> beams_;
@@ -108,14 +119,16 @@ class Group {
   };
 
   void begin_next();
+  void free_abandoned_nodes();
   void retire(std::uint32_t input, Prefixes&, std::uint32_t begin, double threshold);
   void mark_committed() noexcept;
 
   std::vector<Beam> next_beams_;
   std::size_t next_row_count_ = 0;
   Column<double> scores_;
-  Column<Leaf> leaves_;          // of the inputs that have ended
-  std::vector<Ending> endings_;  // by input
+  Column<Leaf> leaves_;                         // of the inputs that have ended
+  std::vector<Ending> endings_;                 // by input
+  std::size_t abandoned_ = 0, kept_nodes_ = 0;  // since the history was last freed, and by that
   std::size_t committed_nodes_ = 0, committed_leaves_ = 0;
 };
 

@@ -159,9 +159,10 @@ class LikeliestGroup::LikeliestMerge : Merge<LikeliestMerge, RankedRow> {
 };
 
 void LikeliestGroup::merge_beams(const Logits& logits, Team& team, Workspace& workspace) {
-  const std::uint32_t depth = prefixes_.length[0];
+  const std::uint32_t depth = this->depth();
   const Penalties penalties{logits.done ? penalty_at(depth) : 1, penalty_at(depth + 1)};
   nominees_.clear();
+  abandon(std::size_t{depth} * (prefixes_.size() - beams_.size()));
   for (const Beam& beam : beams_) {
     LikeliestMerge(*this, beam, penalties, logits, team, workspace).run();
     close(beam);
@@ -169,7 +170,7 @@ void LikeliestGroup::merge_beams(const Logits& logits, Team& team, Workspace& wo
 }
 
 void LikeliestGroup::cut_off_beams() {
-  const double penalty = penalty_at(prefixes_.length[0]);
+  const double penalty = penalty_at(depth());
   nominees_.clear();
   for (const Beam& beam : beams_) {
     const std::uint32_t live_end = first_candidate(beam);

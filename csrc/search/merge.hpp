@@ -61,6 +61,8 @@ class Merge {
     return visited_ < end_ ? std::max(offered, next_parent().score) : offered;
   }
 
+  std::size_t overtaken_parents() const { return end_ - visited_; }
+
   void offer(const Offer<Row>& child) { memory_.offers.push(child, order()); }
 
   // The row of the parent being visited.

@@ -5,6 +5,7 @@ namespace sbs {
 // Every child comes from its parent's row.
 class StochasticGroup::FreshMerge final : public StochasticMerge<FreshMerge> {
  public:
+  using StochasticMerge::overtaken_parents;
   using StochasticMerge::StochasticMerge;
 
   static void start(const Prefix& parent, ChildStream& children, Workspace&) {
@@ -27,8 +28,12 @@ Prefix StochasticGroup::root_of(const Input& input) {
 }
 
 void StochasticGroup::merge_beams(const Logits& logits, Team& team, Workspace& workspace) {
-  for (const Beam& beam : beams_)
-    close(beam, FreshMerge(*this, beam, logits, team, workspace).run());
+  const std::size_t depth = this->depth();
+  for (const Beam& beam : beams_) {
+    FreshMerge merge(*this, beam, logits, team, workspace);
+    close(beam, merge.run());
+    abandon(depth * merge.overtaken_parents());
+  }
 }
 
 void StochasticGroup::cut_off_beams() {

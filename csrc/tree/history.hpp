@@ -54,6 +54,25 @@ class History {
     return {a.end, b.end};
   }
 
+  // Drops the nodes that lead to none of the ends, and renumbers the others in the same order.
+  // `for_ends(visit)` calls `visit` with a reference to each end.
+  template <class ForEnds>
+  void keep_paths_to(const ForEnds& for_ends) {
+    std::vector<NodeId> moved(nodes_.size(), kNoNode);
+    for_ends([&](NodeId id) {
+      for (; id != kNoNode && moved[id] == kNoNode; id = nodes_[id].parent) moved[id] = id;
+    });
+    NodeId kept = 0;
+    for (NodeId id = 0; id < moved.size(); ++id) {
+      if (moved[id] == kNoNode) continue;
+      Node node = nodes_[id];
+      if (node.parent != kNoNode) node.parent = moved[node.parent];
+      nodes_[moved[id] = kept++] = node;
+    }
+    nodes_.resize(kept);
+    for_ends([&](NodeId& id) { id = moved[id]; });
+  }
+
  private:
   // Every move touches fresh pages, which costs a tenth of a small search, so grow in long strides.
   [[gnu::noinline]] void grow() {

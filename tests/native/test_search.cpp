@@ -170,6 +170,19 @@ TEST(a_refused_step_changes_nothing_and_a_cut_changes_no_depth) {
   }
 }
 
+TEST(history_follows_the_live_paths) {
+  constexpr std::uint32_t kLength = 30'000, kBeam = 16;
+  std::vector<float> logits = normal_logits(1000);
+  std::mt19937 random(1);
+  const auto search = start(false, {.k = kBeam, .max_length = kLength});
+  std::size_t most = 0;
+  while (!search->done()) {
+    search->advance({{&logits[random() % 900], 20, DType::float32}, sizeof(float)});
+    most = std::max(most, search->groups()[0]->history().size());
+  }
+  CHECK(most < 3 * kLength);  // and not kBeam * kLength
+}
+
 TEST(threads_share_flat_functions) {
   constexpr std::size_t kBest = 20;
   const std::vector<float> logits = normal_logits(3'000'000);
