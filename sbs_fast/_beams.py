@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -27,11 +27,11 @@ class Source:
         self.guard = Guard("another thread is using this search")
         self.id = next(_search_ids)
 
-    def tokens(self, version: int) -> Ints:
+    def read(self, field: Literal["tokens", "ids"], version: int) -> Ints:
         with self.guard.free():
             if self._core.version() != version:
-                raise RuntimeError("beams.tokens must first be read before the search moves on")
-            return self._core.tokens()
+                raise RuntimeError(f"beams.{field} must first be read before the search moves on")
+            return self._core.tokens() if field == "tokens" else self._core.ids()
 
 
 class Beams:
@@ -42,7 +42,7 @@ class Beams:
         state: The model's state, already gathered by `parents`.
     """
 
-    __slots__ = ("_has_last", "_rows", "_source", "_tokens", "_version", "depth", "state")
+    __slots__ = ("_has_last", "_ids", "_rows", "_source", "_tokens", "_version", "depth", "state")
 
     def __init__(
         self, source: Source, version: int, rows: Ints, depth: int, state: Any, has_last: bool
@@ -52,6 +52,7 @@ class Beams:
         self._rows = rows
         self._has_last = has_last
         self._tokens: Ints | None = None
+        self._ids: Ints | None = None
         self.depth = depth
         self.state = state
 
@@ -93,8 +94,15 @@ class Beams:
     def tokens(self) -> Ints:
         """The (rows, depth) prefixes, built on first read."""
         if self._tokens is None:
-            self._tokens = self._source.tokens(self._version)
+            self._tokens = self._source.read("tokens", self._version)
         return self._tokens
+
+    @property
+    def ids(self) -> Ints:
+        """A 64-bit hash of each row's prefix, the same in every search; built on first read."""
+        if self._ids is None:
+            self._ids = self._source.read("ids", self._version)
+        return self._ids
 
     @property
     def search_id(self) -> int:

@@ -89,6 +89,16 @@ class _Sequences:
         return self._columns.finished[self._own].copy()
 
     @once
+    def ids(self) -> Ints:
+        """Each sequence's identity, as `Beams.ids` would give it."""
+        return _core.sequence_ids(self._columns.tokens, self._columns.token_starts_of(self._index))
+
+    @once
+    def prefix_ids(self) -> Ints:
+        """For each of `tokens`, the identity of the prefix that it follows; padded with -1."""
+        return _core.prefix_ids(self._columns.tokens, self._columns.token_starts_of(self._index))
+
+    @once
     def tree(self) -> SearchTree | None:
         """What the search explored, with `record_tree=True`."""
         if self._columns.trees is None:

@@ -70,23 +70,18 @@ class Rounds:
 
         return self._all_or_nothing(take)
 
-    def iterate(self, convert: Callable[[Ints, int], Output]) -> Iterator[Output]:
-        """Hand out one input's sequences singly, as `convert` makes them from tokens and number."""
+    def iterate(self, read: Callable[[_core.Rounds, int], Output | None]) -> Iterator[Output]:
+        """Hand out one input's sequences singly. `read` gives a draw, or None for a dead end."""
 
         def take() -> Output | None:
             while not self._has_given_all or self._find_more():
-                number = self._given
                 self._given += 1
-                if (tokens := self._core.sequence(number)) is not None:
-                    return convert(tokens, number)
+                if (drawn := read(self._core, self._given - 1)) is not None:
+                    return drawn
                 self._has_passed_over = True
             return None
 
         return _Draws(lambda: self._all_or_nothing(take))
-
-    def leaf(self, number: int) -> "_core._Leaf":
-        """One input's draw."""
-        return self._core.leaf(number)
 
     @property
     def _has_given_all(self) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Generic, Unpack, cast, overload
 
+from . import _core
 from ._arrays import Floats, Ints
 from ._beams import StepFunction
 from ._driver import check_step
@@ -89,7 +90,7 @@ class Sampler(Generic[Sampled, Mass]):
         """
         if self._is_batch:
             raise TypeError("a Sampler with batch cannot be iterated; call draw")
-        return self._rounds.iterate(lambda tokens, _: tokens)
+        return self._rounds.iterate(_core.Rounds.sequence)
 
     @property
     def samples(self) -> Sampled:

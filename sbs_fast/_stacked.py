@@ -18,8 +18,8 @@ Result = TypeVar("Result", Samples, Hypotheses)
 class _Batch(list[Result]):
     """An array has room for the most sequences that any input has.
 
-    A missing sequence has tokens of -1, length 0, weight 0, `finished` false, and -inf for every
-    score and logarithm.
+    A missing sequence has tokens and ids of -1, length 0, weight 0, `finished` false, and -inf
+    for every score and logarithm.
     """
 
     _built: dict[str, Any] | None = None
@@ -55,6 +55,16 @@ class _Batch(list[Result]):
     def finished(self) -> Bools:
         """False where a sequence was cut off at `max_length`."""
         return self._stack(self._columns.finished.copy(), False)
+
+    @once
+    def ids(self) -> Ints:
+        """Each sequence's identity."""
+        return self._stack(_core.sequence_ids(self._columns.tokens, self._columns.token_starts), -1)
+
+    @once
+    def prefix_ids(self) -> Ints:
+        """For each of `tokens`, the identity of the prefix that it follows."""
+        return self._stack(_core.prefix_ids(self._columns.tokens, self._columns.token_starts), -1)
 
     @once
     def _columns(self) -> Columns:

@@ -7,12 +7,13 @@ which -inf is impossible. `child_state_fn` maps a list of (state, child index) p
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from itertools import compress
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
-from . import _checks, _stochastic
-from ._arrays import Ints, as_doubles
+from . import _checks, _core, _stochastic
+from ._arrays import as_doubles
 from ._beams import Beams, Step
 from ._options import Options
 from ._results import Samples
@@ -73,7 +74,7 @@ class Sampler:
 
     def __iter__(self) -> Iterator[BeamNode]:
         """Yield leaves until none is left, drawing them in rounds."""
-        return self._rounds.iterate(self._leaf)
+        return self._rounds.iterate(self._walk.leaf)
 
     @property
     def samples(self) -> Samples:
@@ -90,10 +91,6 @@ class Sampler:
         """The probability of the leaves that have not been drawn."""
         return self._rounds.remaining_masses.item()
 
-    def _leaf(self, tokens: Ints, number: int) -> BeamNode:
-        leaf = self._rounds.leaf(number)
-        return BeamNode(self._walk.output(tokens), leaf["log_prob"], leaf["gumbel"])
-
 
 class _Walk:
     """Turns the two callbacks into a step callback, and remembers the leaves' outputs."""
@@ -105,15 +102,13 @@ class _Walk:
         self._children = children
         self._root = root
         self._states: list[Any] = []
-        # Nested by child index, with a leaf's output under None. Each row has its own branch.
-        self._outputs: dict[Any, Any] = {}
-        self._branches: list[dict[Any, Any]] = []
+        self._outputs: dict[int, Any] = {}  # of the leaves, by their ids
 
     def step(self, beams: Beams) -> Step:
         if beams.depth == 0:
-            self._states, self._branches, done = [self._root], [self._outputs], [False]
+            self._states, done = [self._root], [False]
         else:
-            done = self._descend(beams.parents.tolist(), beams.last.tolist())
+            done = self._descend(beams)
         inner = [state for state, is_leaf in zip(self._states, done, strict=True) if not is_leaf]
         rows = iter(_call("child_log_probability_fn", self._log_probabilities, inner))
         logits = [
@@ -123,31 +118,25 @@ class _Walk:
         return Step(logits, done=np.array(done))
 
     def leaves(self, samples: Samples) -> list[BeamNode]:
-        outputs = map(self.output, samples.sequences)
+        outputs = map(self._outputs.__getitem__, samples.ids.tolist())
         return list(map(BeamNode, outputs, samples.log_probs.tolist(), samples.gumbels.tolist()))
+
+    def leaf(self, rounds: _core.Rounds, draw: int) -> BeamNode | None:
+        if (leaf := rounds.leaf(draw)) is None:
+            return None
+        return BeamNode(self._outputs[leaf["id"]], leaf["log_prob"], leaf["gumbel"])
 
     def forget(self) -> None:
         self._outputs = {}
 
-    def output(self, sequence: Ints) -> Any:
-        branch = self._outputs
-        for index in sequence.tolist():
-            branch = branch[index]
-        return branch[None]
-
-    def _descend(self, parents: list[int], indices: list[int]) -> list[bool]:
-        pairs = [(self._states[row], index) for row, index in zip(parents, indices, strict=True)]
+    def _descend(self, beams: Beams) -> list[bool]:
+        parents = map(self._states.__getitem__, beams.parents.tolist())
+        pairs = list(zip(parents, beams.last.tolist(), strict=True))
         children = _call("child_state_fn", self._children, pairs)
-        branches = [
-            self._branches[row].setdefault(index, {})
-            for row, index in zip(parents, indices, strict=True)
-        ]
-        for branch, (child, is_leaf) in zip(branches, children, strict=True):
-            if is_leaf:
-                branch[None] = child
         self._states = [child for child, _ in children]
-        self._branches = branches
-        return [bool(is_leaf) for _, is_leaf in children]
+        done = [bool(is_leaf) for _, is_leaf in children]
+        self._outputs.update(compress(zip(beams.ids.tolist(), self._states, strict=True), done))
+        return done
 
 
 def _call(name: str, function: Callable[[list[Any]], Iterable[Any]], items: list[Any]) -> list[Any]:

@@ -12,6 +12,7 @@ import sbs_fast as sbs
 
 STEP = fixed_step(log([0.2, 0.5, 0.3]))
 SHARED = ["tokens", "lengths", "log_probs", "token_log_probs", "finished", "sequences"]
+SHARED += ["ids", "prefix_ids"]
 
 
 def fields_of(result):
@@ -57,7 +58,7 @@ def test_memory_follows_the_tokens_until_a_padded_field_is_read():
     assert peak < result.tokens.nbytes / 20
 
 
-MISSING = {"tokens": -1, "lengths": 0, "weights": 0, "finished": False}
+MISSING = {"tokens": -1, "ids": -1, "prefix_ids": -1, "lengths": 0, "weights": 0, "finished": False}
 UNEVEN = {"k": [3, 1, 7, 4], "max_length": [2, 5, 4, 0], "eos": 0, "batch": 4}
 
 

@@ -1,6 +1,7 @@
 #include "batch/search.hpp"
 
 #include "search/stochastic.hpp"
+#include "tree/identity.hpp"
 
 namespace sbs {
 
@@ -25,6 +26,26 @@ std::shared_ptr<Search> Search::likeliest(Inputs inputs, const LikeliestGroup::O
 const Rows& Search::rows() {
   if (!done_ && lockstep_.done()) lockstep_.start(inputs_, 0, inputs_.size());
   return lockstep_.rows();
+}
+
+std::span<const std::int64_t> Search::ids() {
+  const Rows& live = rows();
+  const std::size_t length = depth();
+  if (!ids_.empty() && ids_depth_ == length) return ids_;
+  std::vector<std::int64_t> ids(live.size());
+  if (!ids_.empty() && ids_depth_ + 1 == length) {
+    for (std::size_t row = 0; row < ids.size(); ++row) {
+      ids[row] = extend_id(ids_[live.parents[row]], live.last[row]);
+    }
+  } else {
+    std::vector<std::int64_t> tokens(ids.size() * length);
+    write_tokens(tokens.data());
+    for (std::size_t row = 0; row < ids.size(); ++row) {
+      ids[row] = id_of(std::span(tokens).subspan(row * length, length));
+    }
+  }
+  ids_depth_ = length;
+  return ids_ = std::move(ids);
 }
 
 void Search::advance(const Logits& logits) {

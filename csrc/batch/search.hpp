@@ -26,6 +26,9 @@ class Search {
   const Rows& rows();
   void write_tokens(std::int64_t* out) const { lockstep_.write_tokens(groups_, out); }
 
+  // The identity of each row's prefix. Reading them at every step costs one hash a row.
+  std::span<const std::int64_t> ids();
+
   // Each of these succeeds, or throws and changes nothing.
   void advance(const Logits&);
   void cut_off();
@@ -48,6 +51,8 @@ class Search {
   Groups groups_;  // formed at the first step, when the cost of a row is known
   Lockstep lockstep_;
   Team team_;
+  std::vector<std::int64_t> ids_;  // as last read
+  std::size_t ids_depth_ = 0;
   std::size_t version_ = 0;
   bool done_ = true;
 };

@@ -1,15 +1,24 @@
 #include "bindings/results.hpp"
 
+#include "tree/identity.hpp"
+
 namespace sbs {
 namespace {
 
-// Row i holds values[starts[i]] up to values[starts[i + 1]], and then the fill.
-template <class From, class To, int kFill>
-py::array_t<To> pad(const DenseArray<From>& values, const DenseArray<std::int64_t>& bounds) {
-  const std::span starts(bounds.data(), bounds.size());
+// Sequence i is values[starts[i]] up to values[starts[i + 1]].
+std::span<const std::int64_t> checked_starts(const DenseArray<std::int64_t>& array,
+                                             const py::array& values) {
+  const std::span starts(array.data(), array.size());
   require(!starts.empty() && starts.front() >= 0 && starts.back() <= values.size() &&
               std::ranges::is_sorted(starts),
           "the starts do not fit the values");
+  return starts;
+}
+
+// A row for each sequence.
+template <class From, class To, int kFill>
+py::array_t<To> pad(const DenseArray<From>& values, const DenseArray<std::int64_t>& bounds) {
+  const auto starts = checked_starts(bounds, values);
   const std::int64_t count = std::ssize(starts) - 1;
   std::int64_t width = 0;
   for (std::int64_t i = 0; i < count; ++i) width = std::max(width, starts[i + 1] - starts[i]);
@@ -27,6 +36,31 @@ py::array_t<To> pad(const DenseArray<From>& values, const DenseArray<std::int64_
   return rows;
 }
 
+py::array_t<std::int64_t> sequence_ids(const DenseArray<std::int32_t>& tokens,
+                                       const DenseArray<std::int64_t>& bounds) {
+  const auto starts = checked_starts(bounds, tokens);
+  py::array_t<std::int64_t> ids(starts.size() - 1);
+  for (std::size_t i = 0; i + 1 < starts.size(); ++i) {
+    ids.mutable_data()[i] =
+        id_of(std::span(tokens.data() + starts[i], tokens.data() + starts[i + 1]));
+  }
+  return ids;
+}
+
+// In the place of each token, the id of the prefix that it follows.
+py::array_t<std::int64_t> prefix_ids(const DenseArray<std::int32_t>& tokens,
+                                     const DenseArray<std::int64_t>& starts) {
+  py::array_t<std::int64_t> rows = pad<std::int32_t, std::int64_t, -1>(tokens, starts);
+  const py::ssize_t width = rows.shape(1);
+  for (py::ssize_t row = 0; row < rows.shape(0); ++row) {
+    std::int64_t id = kEmptyId;
+    for (std::int64_t& cell : std::span(rows.mutable_data() + row * width, width)) {
+      if (cell >= 0) cell = std::exchange(id, extend_id(id, cell));
+    }
+  }
+  return rows;
+}
+
 template <class T>
 T* add_column(py::dict& columns, const char* name, std::size_t size) {
   py::array_t<T> column(size);
@@ -38,6 +72,8 @@ T* add_column(py::dict& columns, const char* name, std::size_t size) {
 
 void bind_results(py::module_& module) {
   module.def("pad_tokens", pad<std::int32_t, std::int64_t, -1>, "tokens"_a, "starts"_a);
+  module.def("sequence_ids", sequence_ids, "tokens"_a, "starts"_a);
+  module.def("prefix_ids", prefix_ids, "tokens"_a, "starts"_a);
   module.def("pad_log_probs", pad<double, double, 0>, "log_probs"_a, "starts"_a);
 }
 

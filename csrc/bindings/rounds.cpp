@@ -2,6 +2,7 @@
 
 #include "bindings/inputs.hpp"
 #include "bindings/results.hpp"
+#include "tree/identity.hpp"
 
 namespace sbs {
 namespace {
@@ -20,21 +21,27 @@ const Leaf& leaf_of(const DrawnTree& tree, std::size_t draw) {
   return tree.leaves()[draw];
 }
 
-py::dict describe_leaf(const Rounds& rounds, std::size_t draw) {
-  const Leaf& leaf = leaf_of(only_tree(rounds), draw);
-  return py::dict("log_prob"_a = leaf.log_prob, "gumbel"_a = leaf.score);
-}
-
-// None for a dead end.
-py::object sequence(const Rounds& rounds, std::size_t draw) {
-  const DrawnTree& tree = only_tree(rounds);
-  const Leaf& leaf = leaf_of(tree, draw);
-  if (leaf.status == Status::dead_end) return py::none();
+py::array_t<std::int64_t> tokens_of(const DrawnTree& tree, const Leaf& leaf) {
   py::array_t<std::int64_t> tokens(leaf.length);
   Walker([out = tokens.mutable_data()](std::size_t place, const Node& node) {
     out[place] = node.token;
   }).add(tree.history(), leaf.path(), 0);
   return tokens;
+}
+
+// These give None for a dead end.
+py::object sequence(const Rounds& rounds, std::size_t draw) {
+  const Leaf& leaf = leaf_of(only_tree(rounds), draw);
+  if (leaf.status == Status::dead_end) return py::none();
+  return tokens_of(only_tree(rounds), leaf);
+}
+
+py::object describe_leaf(const Rounds& rounds, std::size_t draw) {
+  const Leaf& leaf = leaf_of(only_tree(rounds), draw);
+  if (leaf.status == Status::dead_end) return py::none();
+  const auto tokens = tokens_of(only_tree(rounds), leaf);
+  return py::dict("id"_a = id_of(std::span(tokens.data(), leaf.length)),
+                  "log_prob"_a = leaf.log_prob, "gumbel"_a = leaf.score);
 }
 
 py::array_t<double> masses_after(const Rounds& rounds, py::handle draws) {

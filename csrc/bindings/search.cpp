@@ -26,6 +26,12 @@ py::array_t<std::int64_t> tokens(Search& search) {
   return tokens;
 }
 
+py::array_t<std::int64_t> ids(Search& search) {
+  require(!search.done(), "the search is done");
+  const std::span<const std::int64_t> ids = search.ids();
+  return py::array_t<std::int64_t>(ids.size(), ids.data());
+}
+
 py::object advance(Search& search, py::handle logits, const std::optional<DenseArray<bool>>& done) {
   LogitsView view(logits);
   require(view.rows == search.rows().size(), "logits must have one row for each beam");
@@ -92,6 +98,7 @@ void bind_search(py::module_& module) {
       .def("version", &Search::version)
       .def("rows", &describe_rows)
       .def("tokens", &tokens)
+      .def("ids", &ids)
       .def("advance", &advance, "logits"_a, "done"_a)
       .def("cut_off", &Search::cut_off)
       .def("run_natively", &run_natively, "step"_a, "state"_a)

@@ -190,25 +190,21 @@ def _model_inputs(
 
 
 def _output(
-    results: list[Any],
+    results: Any,
     wanted: int,
     prompts: Tensor,
     pad: int | None,
     trail: Trail | None,
     is_beam_search: bool,
 ) -> GenerateOutput:
-    sequences = [sequence for result in results for sequence in result.sequences[:wanted]]
-    owners = np.repeat(np.arange(len(results)), [min(len(result), wanted) for result in results])
-    scores = [
-        (result.scores if is_beam_search else result.log_probs)[:wanted] for result in results
-    ]
-    tokens = np.full((len(sequences), max(map(len, sequences), default=0)), -1)
-    for row, sequence in zip(tokens, sequences, strict=True):
-        row[: len(sequence)] = sequence
+    owners, ranks = np.nonzero(np.arange(wanted) < results.counts[:, None])
+    kept_tokens = owners, ranks, slice(results.lengths[owners, ranks].max(initial=0))
+    tokens = results.tokens[kept_tokens]
+    scores = (results.scores if is_beam_search else results.log_probs)[owners, ranks]
 
     steps: dict[str, Any] = {}
     if trail:
-        paths = trail.paths(owners, tokens).to(prompts.device)
+        paths = trail.paths(owners, results.prefix_ids[kept_tokens], tokens).to(prompts.device)
         for name, kept in ("scores", trail.scores), ("logits", trail.logits):
             if kept is not None:
                 steps[name] = tuple(kept) if is_beam_search else along(kept, paths)
@@ -221,7 +217,7 @@ def _output(
     continuations = prompts.new_tensor(np.where(tokens < 0, pad or 0, tokens))
     return GenerateOutput(
         sequences=torch.cat([prompts[owners], continuations], dim=1),
-        sequences_scores=prompts.new_tensor(np.concatenate(scores), dtype=torch.float32),
+        sequences_scores=prompts.new_tensor(scores, dtype=torch.float32),
         input_indices=prompts.new_tensor(owners, dtype=torch.long),
         **steps,
     )

@@ -20,29 +20,31 @@ class Trail:
     def __init__(self, keeps_logits: bool, keeps_scores: bool) -> None:
         self.logits: list[Tensor] | None = [] if keeps_logits else None
         self.scores: list[Tensor] | None = [] if keeps_scores else None
-        self._cells = np.empty(0, np.int64)  # of the latest step's rows
-        # By depth: (the parent's cell, token) to a prefix's cell. Depth 0 has (input, -1).
-        self._children: list[dict[tuple[int, int], int]] = []
+        self._steps: list[tuple[Ints, Ints]] = []  # the prefixes' keys in order, and their cells
+        self._paths = np.empty((0, 0), np.int64)  # of the latest step's rows
 
     def record(self, beams: Beams, cells: Ints, logits: Tensor, scores: Tensor) -> None:
-        if beams.depth:
-            keys = zip(self._cells[beams.parents].tolist(), beams.last.tolist(), strict=True)
-        else:
-            keys = zip(range(len(beams)), [-1] * len(beams), strict=True)
-        self._children.append(dict(zip(keys, cells.tolist(), strict=True)))
-        self._cells = cells
+        keys = beams.ids + beams.input_indices
+        order = keys.argsort()
+        self._steps.append((keys[order], cells[order]))
+        self._paths = (
+            np.column_stack([self._paths[beams.parents], cells]) if beams.depth else cells[:, None]
+        )
         for kept, values in (self.logits, logits), (self.scores, scores):
             if kept is not None:
                 kept.append(values)
 
-    def paths(self, input_indices: Ints, sequences: Ints) -> Tensor:
-        """Return the cell that each token was chosen from, or -1 where `sequences` has -1."""
-        paths = np.full(sequences.shape, -1)
-        for path, owner, sequence in zip(paths, input_indices.tolist(), sequences, strict=True):
-            key = (owner, -1)
-            for depth, token in enumerate(sequence[sequence >= 0].tolist()):
-                path[depth] = cell = self._children[depth][key]
-                key = (cell, token)
+    def paths_to(self, beams: Beams) -> Tensor:
+        """Return the cell that each token of the next step's rows was chosen from."""
+        return torch.from_numpy(self._paths[beams.parents])
+
+    def paths(self, input_indices: Ints, prefix_ids: Ints, tokens: Ints) -> Tensor:
+        """Return the same for results, with -1 where `tokens` has it."""
+        paths = np.full(tokens.shape, -1)
+        for depth, (keys, cells) in enumerate(self._steps[: tokens.shape[1]]):
+            rows = tokens[:, depth] >= 0
+            places = keys.searchsorted(prefix_ids[rows, depth] + input_indices[rows])
+            paths[rows, depth] = cells[places]
         return torch.from_numpy(paths)
 
 
@@ -145,7 +147,7 @@ class ProcessedStep:
     def _earlier_scores(self, beams: Beams, rows: Ints) -> Any:
         if self._trail is None or self._trail.scores is None:
             return None
-        return along(self._trail.scores, self._trail.paths(beams.input_indices, beams.tokens)[rows])
+        return along(self._trail.scores, self._trail.paths_to(beams)[rows])
 
 
 def _sparing(processor: Any, input_ids: Tensor, is_over: Bools) -> Any:
