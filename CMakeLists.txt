@@ -76,7 +76,7 @@ endif()
 find_package(pybind11 CONFIG REQUIRED)
 file(GLOB binding_sources CONFIGURE_DEPENDS csrc/bindings/*.cpp)
 pybind11_add_module(_core NO_EXTRAS ${binding_sources})
-target_link_libraries(_core PRIVATE sbs)
+target_link_libraries(_core PRIVATE sbs Python::NumPy)
 
 include(UseCython)
 cython_transpile(sbs_fast/_ufuncs.pyx LANGUAGE CXX OUTPUT_VARIABLE ufuncs_source)

@@ -13,7 +13,7 @@ Bools: TypeAlias = NDArray[np.bool_]
 # NumPy has no bfloat16. The core reads two opaque bytes as one.
 BFLOAT16 = np.dtype("V2")
 
-_FLOATS = frozenset(map(np.dtype, (np.float16, np.float32, np.float64)))
+FLOATS = frozenset(map(np.dtype, (np.float16, np.float32, np.float64)))
 _DLPACK_CPU = 1
 
 
@@ -58,12 +58,12 @@ def as_numpy(name: str, value: Any) -> NDArray[Any]:
 
 def as_floats(name: str, value: Any, *, takes_integers: bool = True) -> NDArray[Any]:
     """View an array of a floating-point type that the core reads. Integers are copied."""
-    if type(value) is np.ndarray and value.dtype in _FLOATS:
+    if type(value) is np.ndarray and value.dtype in FLOATS:
         return value
     array = as_numpy(name, value)
-    if array.dtype in _FLOATS or array.dtype == BFLOAT16:
+    if array.dtype in FLOATS or array.dtype == BFLOAT16:
         return array
-    if array.dtype.kind == "f" and array.dtype.newbyteorder("=") in _FLOATS:
+    if array.dtype.kind == "f" and array.dtype.newbyteorder("=") in FLOATS:
         return array.astype(array.dtype.newbyteorder("="))
     if array.dtype.kind in "iu" and takes_integers:
         return array.astype(np.float64)

@@ -7,8 +7,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from . import _core
-from ._arrays import Bools, Ints, as_floats, as_numpy
+from ._arrays import FLOATS, Bools, Ints, as_floats, as_numpy
 from ._guard import Guard
+from ._once import once
 
 # Rows of the array that the core describes a step with. The last is never handed out, so that
 # `moves` stays right if the callback changes `parents`.
@@ -17,18 +18,19 @@ _LAST, _INPUTS, _PARENTS, PRIVATE_PARENTS = range(4)
 _search_ids = itertools.count()
 
 
-class Source:
+class Source(Guard):
     """A search of the core with the one lock that guards it, for what `Beams` reads later."""
 
-    __slots__ = ("_core", "guard", "id")
+    __slots__ = ("_core", "has_bos", "id")
 
-    def __init__(self, core: _core.Search) -> None:
+    def __init__(self, core: _core.Search, has_bos: bool) -> None:
+        Guard.__init__(self, "another thread is using this search")
         self._core = core
-        self.guard = Guard("another thread is using this search")
+        self.has_bos = has_bos
         self.id = next(_search_ids)
 
     def read(self, field: Literal["tokens", "ids"], version: int) -> Ints:
-        with self.guard.free():
+        with self.free():
             if self._core.version() != version:
                 raise RuntimeError(f"beams.{field} must first be read before the search moves on")
             return self._core.tokens() if field == "tokens" else self._core.ids()
@@ -42,23 +44,21 @@ class Beams:
         state: The model's state, already gathered by `parents`.
     """
 
-    __slots__ = ("_has_last", "_ids", "_rows", "_source", "_tokens", "_version", "depth", "state")
+    __slots__ = ("_built", "_count", "_rows", "_source", "_version", "depth", "state")
 
     def __init__(
-        self, source: Source, version: int, rows: Ints, depth: int, state: Any, has_last: bool
+        self, source: Source, version: int, rows: Ints, count: int, depth: int, state: Any
     ) -> None:
         self._source = source
         self._version = version
         self._rows = rows
-        self._has_last = has_last
-        self._tokens: Ints | None = None
-        self._ids: Ints | None = None
+        self._count = count
+        self._built = None
         self.depth = depth
         self.state = state
 
     def __len__(self) -> int:
-        count: int = self._rows.shape[1]
-        return count
+        return self._count
 
     def __repr__(self) -> str:
         return f"Beams(rows={len(self)}, depth={self.depth})"
@@ -66,7 +66,7 @@ class Beams:
     @property
     def last(self) -> Ints:
         """Each row's newest token; `bos` at depth 0."""
-        if not self._has_last:
+        if self._version == 0 and not self._source.has_bos:
             raise ValueError("beams.last has no token at depth 0; pass bos= to the search")
         last: Ints = self._rows[_LAST]
         return last
@@ -90,19 +90,15 @@ class Beams:
         targets = (parents != np.arange(len(parents))).nonzero()[0]
         return parents[targets], targets
 
-    @property
+    @once
     def tokens(self) -> Ints:
         """The (rows, depth) prefixes, built on first read."""
-        if self._tokens is None:
-            self._tokens = self._source.read("tokens", self._version)
-        return self._tokens
+        return self._source.read("tokens", self._version)
 
-    @property
+    @once
     def ids(self) -> Ints:
         """A 64-bit hash of each row's prefix, the same in every search; built on first read."""
-        if self._ids is None:
-            self._ids = self._source.read("ids", self._version)
-        return self._ids
+        return self._source.read("ids", self._version)
 
     @property
     def search_id(self) -> int:
@@ -128,8 +124,9 @@ StepFunction: TypeAlias = Callable[[Beams], Any]
 
 
 def checked_logits(logits: Any, rows: int) -> Any:
-    if not isinstance(logits, list):
-        matrix = as_floats("logits", logits)
+    is_plain = type(logits) is np.ndarray and logits.dtype in FLOATS
+    if is_plain or not isinstance(logits, list):
+        matrix = logits if is_plain else as_floats("logits", logits)
         if matrix.ndim != 2 or len(matrix) != rows:
             raise ValueError(
                 f"logits must have shape ({rows}, V), one row for each beam, not {matrix.shape}"

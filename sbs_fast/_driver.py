@@ -3,6 +3,8 @@
 import threading
 from typing import Any
 
+import numpy as np
+
 from . import _core, _native, _state
 from ._arrays import Ints
 from ._beams import PRIVATE_PARENTS, Beams, Source, StepFunction, checked_done, checked_logits
@@ -22,21 +24,24 @@ class Driver:
     def __init__(self, core: _core.Search, options: Options) -> None:
         self.options = options
         self._core = core
-        self._source = Source(core)
-        self._guard = self._source.guard
+        self._source = Source(core, options.has_bos)
         self._beams: Beams | None = None
-        self._version, self._depth = -1, 0  # of the core, when it gave those
+        self._version, self._depth, self._count = (
+            -1,
+            0,
+            0,
+        )  # of the core, and its rows, at that time
         # Holds the next state while the core may be ahead, where Ctrl-C can leave it.
         self._unfollowed: tuple[Any] | None = (options.state,)
         self._version_seen: dict[int, int] = {}  # by thread, from reading beams until advancing
 
     def current_beams(self) -> Beams | None:
         """None once the search is done."""
-        if self._unfollowed and not self._guard.is_held():
-            with self._guard.free():
+        if self._unfollowed and not self._source.lock.locked():
+            with self._source.free():
                 core = self._core
-                if self._unfollowed and core.version() != self._version:
-                    self._follow(core.rows(), core.version(), core.depth(), *self._unfollowed)
+                if self._unfollowed and (version := core.version()) != self._version:
+                    self._follow(core.rows(), version, core.depth(), *self._unfollowed)
                 self._unfollowed = None
         return self._beams
 
@@ -48,7 +53,7 @@ class Driver:
         thread, (beams, version) = threading.get_ident(), self._live_beams()
         seen = self._version_seen.get(thread, version)
         try:
-            with self._guard.free():
+            with self._source.free():
                 if self._version_seen.pop(thread, None) is None:
                     self._version_seen.clear()  # whoever read them has handed the step over
                 if seen != self._version or beams is not self._beams:
@@ -63,7 +68,7 @@ class Driver:
 
     def cut_off(self) -> None:
         self.current_beams()
-        with self._guard.free():
+        with self._source.free():
             self._unfollowed = (None,)
             self._core.cut_off()
             self._beams = self._unfollowed = None
@@ -75,11 +80,13 @@ class Driver:
             _native.decode(step, self._core, self.options)
             self._unfollowed = None
             return
-        self.current_beams()
+        lock = self._source.lock  # which only a reader of old beams could hold, and briefly
+        self._follow(self._core.rows(), 0, 0, self.options.state)
+        self._unfollowed = None
         try:
             while (beams := self._beams) is not None:
                 output = step(beams)
-                with self._guard.free():
+                with lock:
                     self._advance(beams, output)
                 del output  # so that the model can have its memory for the next logits
         except BaseException:
@@ -90,18 +97,19 @@ class Driver:
         if self.current_beams() is not None:
             raise RuntimeError("the search is not done; advance it until search.done")
         trees = self._core.explored() if self.options.records_tree else None
-        return Columns(**self._core.results(), seeds=self.options.seeds, trees=trees)
+        return Columns(seeds=self.options.seeds, trees=trees, **self._core.results())
 
     def _live_beams(self) -> tuple[Beams, int]:
-        self.current_beams()
+        if self._unfollowed:
+            self.current_beams()
         beams, version = self._beams, self._version
         if beams is None:
             raise RuntimeError("the search is done; call result()")
         return beams, version
 
     def _advance(self, beams: Beams, output: Any) -> None:
-        count, state, done = len(beams), beams.state, None
-        if isinstance(output, tuple):
+        count, state, done = self._count, beams.state, None
+        if type(output) is not np.ndarray and isinstance(output, tuple):  # a miss is slow
             if not 1 <= len(output) <= 3:
                 raise TypeError(
                     f"a tuple from the step must be (logits, state, done), not {len(output)} "
@@ -123,6 +131,6 @@ class Driver:
         if rows is not None:
             if state is not None:
                 state = _state.gather(state, rows[PRIVATE_PARENTS], self.options.state_axis)
-            has_last = depth > 0 or self.options.has_bos
-            beams = Beams(self._source, version, rows, depth, state, has_last)
+            self._count = count = rows.shape[1]
+            beams = Beams(self._source, version, rows, count, depth, state)
         self._beams, self._version, self._depth = beams, version, depth

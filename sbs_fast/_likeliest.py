@@ -14,6 +14,8 @@ from ._stacked import HypothesisBatch, hypotheses_of
 
 EarlyStopping: TypeAlias = bool | Literal["never"]
 
+_FOR_SAMPLING = frozenset(["seed", "top_k", "top_p", "min_p"])
+
 
 class _Keywords(Common, total=False):
     length_penalty: float
@@ -30,7 +32,8 @@ def _start(
     normalize: Any = True,
     **common: Any,
 ) -> Driver:
-    refuse_keywords(sorted(common.keys() & {"seed", "top_k", "top_p", "min_p"}))
+    if not _FOR_SAMPLING.isdisjoint(common):
+        refuse_keywords(sorted(_FOR_SAMPLING.intersection(common)))
     options = Options(k, seed=0, **common)
     core = _core.Search.likeliest(
         options.inputs,

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Collection, Iterable
-from typing import Any, TypeAlias, TypedDict, TypeVar
+from typing import Any, NoReturn, TypeAlias, TypedDict, TypeVar
 
 import numpy as np
 
@@ -63,7 +63,8 @@ class Options:
         min_p: PerInput[float | None] = None,
         **unknown: object,
     ) -> None:
-        refuse_keywords(unknown)
+        if unknown:
+            refuse_keywords(unknown)
         if batch is not None:
             batch = _checks.integer("batch", batch, 0, _checks.MOST_INPUTS)
         self.batch = batch
@@ -100,9 +101,8 @@ class Options:
         self.state = _state.gather(self.state, np.arange(self.count), self.state_axis)
 
 
-def refuse_keywords(names: Collection[str]) -> None:
-    if names:
-        raise TypeError(f"this search takes no keyword {', '.join(map(repr, names))}")
+def refuse_keywords(names: Collection[str]) -> NoReturn:
+    raise TypeError(f"this search takes no keyword {', '.join(map(repr, names))}")
 
 
 def _length(name: str, value: Any) -> int:

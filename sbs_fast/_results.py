@@ -158,19 +158,23 @@ class Samples(_Sequences):
     def drawn_log_probs(self) -> Floats:
         """What weights are made from: the sequences' log-probabilities, then the dead ends'."""
         columns = self._columns
-        if columns.why_no_weights and (reason := columns.why_no_weights[self._index]):
-            raise ValueError(reason)
-        return np.concatenate([columns.log_probs[self._own], columns.dead_ends_of(self._index)])
+        return np.concatenate([self._weighable_log_probs(), columns.dead_ends_of(self._index)])
 
     @property
     def log_weights(self) -> Floats:
         """The logarithms of `weights`."""
-        return log_weights(self.drawn_log_probs[: len(self)], self.threshold)
+        return log_weights(self._weighable_log_probs(), self.threshold)
 
     @property
     def weights(self) -> Floats:
         """Importance weights: `weights @ f(sequences)` is an unbiased estimate of E[f]."""
         return np.exp(self.log_weights)
+
+    def _weighable_log_probs(self) -> Floats:
+        columns = self._columns
+        if columns.why_no_weights and (reason := columns.why_no_weights[self._index]):
+            raise ValueError(reason)
+        return columns.log_probs[self._own]
 
     def __repr__(self) -> str:
         dead_ends = f", dead_ends={self.dead_ends}" if self.dead_ends else ""

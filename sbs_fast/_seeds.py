@@ -23,6 +23,8 @@ _HIGHEST = 2**64 - 1
 
 def one(seed: Any) -> int:
     """Return an int that stands for `seed`, advancing it if it is a generator."""
+    if type(seed) is int and 0 <= seed <= _HIGHEST:
+        return seed
     if seed is None:
         return int.from_bytes(os.urandom(8)) >> 1
     if isinstance(seed, np.random.Generator):

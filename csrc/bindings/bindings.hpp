@@ -9,6 +9,7 @@
 #include <optional>
 #include <stdexcept>
 
+#include "bindings/arrays.hpp"
 #include "bindings/core_call.hpp"
 
 namespace sbs {

@@ -27,7 +27,7 @@ const double* per_row(const DenseArray<double>& values, const LogitsView& view) 
 
 template <class T, class Field>
 py::array_t<T> column(const Children& children, Field Child::* field) {
-  py::array_t<T> values(children.best.size());
+  auto values = new_array<T>(children.best.size());
   T* out = values.mutable_data();
   for (const Child& child : children.best) *out++ = child.*field;
   return values;
@@ -63,7 +63,7 @@ py::tuple take_beam_step(const py::array& logits, const DenseArray<double>& log_
 py::tuple take_top_k(const py::array& values, std::size_t k, std::size_t threads) {
   const LogitsView view(values);
   require(k <= view.logits.first.size, "k must be at most the length of a row");
-  py::array_t<std::int64_t> indices({view.rows, k});
+  auto indices = new_array<std::int64_t>(view.rows, k);
   py::array best(values.dtype(), std::array{view.rows, k});
   run(view, k, threads, [&](const Matrix& matrix, Team& team) {
     top_k(matrix, k, indices.mutable_data(), best.mutable_data(), team);
@@ -74,8 +74,8 @@ py::tuple take_top_k(const py::array& values, std::size_t k, std::size_t threads
 py::tuple take_gumbel_top_k(const py::array& logits, std::size_t k, double temperature,
                             std::uint64_t seed, std::size_t threads) {
   const LogitsView view(logits);
-  py::array_t<std::int64_t> indices({view.rows, k});
-  py::array_t<double> gumbels({view.rows, k});
+  auto indices = new_array<std::int64_t>(view.rows, k);
+  auto gumbels = new_array<double>(view.rows, k);
   run(view, k, threads, [&](const Matrix& matrix, Team& team) {
     gumbel_top_k(matrix, k, temperature, seed, indices.mutable_data(), gumbels.mutable_data(),
                  team);

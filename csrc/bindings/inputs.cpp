@@ -16,7 +16,27 @@ PerInput<Constraint> constraints(py::handle value, std::size_t count) {
   return PerInput<Constraint>(std::move(each));
 }
 
-Inputs make_inputs(const py::kwargs& given) {
+// Looking each name up in the dictionary would make and hash a string, a tenth of a small search.
+class Keywords {
+ public:
+  explicit Keywords(const py::kwargs& given) {
+    items_.reserve(given.size());
+    for (const auto [name, value] : given) items_.emplace_back(PyUnicode_AsUTF8(name.ptr()), value);
+  }
+
+  py::handle operator[](std::string_view name) const {
+    const auto item = std::ranges::find(items_, name, &Item::first);
+    if (item == items_.end()) throw py::key_error(std::string(name));
+    return item->second;
+  }
+
+ private:
+  using Item = std::pair<std::string_view, py::handle>;
+  std::vector<Item> items_;
+};
+
+Inputs make_inputs(const py::kwargs& keywords) {
+  const Keywords given(keywords);
   const auto count = given["count"].cast<std::size_t>();
   return Inputs({
       .count = count,

@@ -8,9 +8,10 @@ namespace sbs {
 
 template <class T>
 PerInput<T> per_input(py::handle value, std::size_t count) {
-  if (!py::isinstance<py::array>(value)) return value.cast<T>();
+  if (PyLong_Check(value.ptr()) || PyFloat_Check(value.ptr())) return value.cast<T>();
   const auto each = value.cast<DenseArray<T>>();
   require(static_cast<std::size_t>(each.size()) == count, "one value for each input");
+  if (count == 1) return *each.data();
   return PerInput<T>(std::vector<T>(each.data(), each.data() + count));
 }
 

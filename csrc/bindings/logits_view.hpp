@@ -13,10 +13,10 @@ class LogitsView {
     if (py::isinstance<py::list>(source)) {
       view_list(py::reinterpret_borrow<py::list>(source));
     } else {
-      matrix_ = readable(source, 2);
-      const auto matrix = py::reinterpret_borrow<py::array>(matrix_);
+      py::array matrix = readable(source, 2);
       logits = {last_axis(matrix), matrix.strides(0)};
       rows = matrix.shape(0);
+      matrix_ = std::move(matrix);
     }
     require(rows <= kMostRows, "logits have at most 2**31 - 1 rows");
   }

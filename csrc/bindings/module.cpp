@@ -6,6 +6,7 @@
 PYBIND11_MODULE(_core, module) {
   using namespace sbs;
   choose_kernels();
+  import_numpy();
 
   module.def("instruction_set", [] { return kernels().name; });
   module.def("instruction_sets", [] {
@@ -18,7 +19,7 @@ PYBIND11_MODULE(_core, module) {
   module.def(
       "spread_seed",
       [](std::uint64_t seed, std::uint64_t start, std::size_t count) {
-        py::array_t<std::uint64_t> seeds(count);
+        auto seeds = new_array<std::uint64_t>(count);
         std::uint64_t* out = seeds.mutable_data();
         for (std::size_t i = 0; i < count; ++i) out[i] = Noise::spread(seed, start + i);
         return seeds;

@@ -22,7 +22,7 @@ py::array_t<To> pad(const DenseArray<From>& values, const DenseArray<std::int64_
   const std::int64_t count = std::ssize(starts) - 1;
   std::int64_t width = 0;
   for (std::int64_t i = 0; i < count; ++i) width = std::max(width, starts[i + 1] - starts[i]);
-  py::array_t<To> rows({count, width});
+  auto rows = new_array<To>(count, width);
   To* out = rows.mutable_data();
   const From* all = values.data();
   if (starts.back() - starts.front() == count * width) {
@@ -39,7 +39,7 @@ py::array_t<To> pad(const DenseArray<From>& values, const DenseArray<std::int64_
 py::array_t<std::int64_t> sequence_ids(const DenseArray<std::int32_t>& tokens,
                                        const DenseArray<std::int64_t>& bounds) {
   const auto starts = checked_starts(bounds, tokens);
-  py::array_t<std::int64_t> ids(starts.size() - 1);
+  auto ids = new_array<std::int64_t>(starts.size() - 1);
   for (std::size_t i = 0; i + 1 < starts.size(); ++i) {
     ids.mutable_data()[i] =
         id_of(std::span(tokens.data() + starts[i], tokens.data() + starts[i + 1]));
@@ -63,8 +63,9 @@ py::array_t<std::int64_t> prefix_ids(const DenseArray<std::int32_t>& tokens,
 
 template <class T>
 T* add_column(py::dict& columns, const char* name, std::size_t size) {
-  py::array_t<T> column(size);
-  columns[name] = column;
+  auto column = new_array<T>(size);
+  // Interned names pass for keyword arguments without being compared.
+  columns[py::reinterpret_steal<py::str>(PyUnicode_InternFromString(name))] = column;
   return column.mutable_data();
 }
 

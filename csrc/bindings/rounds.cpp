@@ -22,7 +22,7 @@ const Leaf& leaf_of(const DrawnTree& tree, std::size_t draw) {
 }
 
 py::array_t<std::int64_t> tokens_of(const DrawnTree& tree, const Leaf& leaf) {
-  py::array_t<std::int64_t> tokens(leaf.length);
+  auto tokens = new_array<std::int64_t>(leaf.length);
   Walker([out = tokens.mutable_data()](std::size_t place, const Node& node) {
     out[place] = node.token;
   }).add(tree.history(), leaf.path(), 0);
@@ -46,7 +46,7 @@ py::object describe_leaf(const Rounds& rounds, std::size_t draw) {
 
 py::array_t<double> masses_after(const Rounds& rounds, py::handle draws) {
   const Rounds::Counts given = counts(rounds, draws);
-  py::array_t<double> masses(rounds.trees().size());
+  auto masses = new_array<double>(rounds.trees().size());
   for (std::size_t i = 0; i < rounds.trees().size(); ++i) {
     masses.mutable_data()[i] = rounds.trees()[i].mass_after(given[i]);
   }

@@ -11,7 +11,7 @@ namespace {
 py::object describe_rows(Search& search) {
   if (search.done()) return py::none();
   const Rows& rows = search.rows();
-  py::array_t<std::int64_t> columns({std::size_t{4}, rows.size()});
+  auto columns = new_array<std::int64_t>(4, rows.size());
   std::int64_t* out = columns.mutable_data();
   for (const auto* column : {&rows.last, &rows.inputs, &rows.parents, &rows.parents}) {
     out = std::ranges::copy(*column, out).out;
@@ -21,7 +21,7 @@ py::object describe_rows(Search& search) {
 
 py::array_t<std::int64_t> tokens(Search& search) {
   require(!search.done(), "the search is done");
-  py::array_t<std::int64_t> tokens({search.rows().size(), search.depth()});
+  auto tokens = new_array<std::int64_t>(search.rows().size(), search.depth());
   search.write_tokens(tokens.mutable_data());
   return tokens;
 }
