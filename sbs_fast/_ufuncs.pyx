@@ -4,6 +4,12 @@
 cimport numpy as np
 
 
+cdef extern from "<fenv.h>" nogil:
+    int FE_DIVBYZERO, FE_INVALID, FE_OVERFLOW, FE_UNDERFLOW
+    int fetestexcept(int)
+    int feclearexcept(int)
+
+
 cdef extern from "simd/dispatch.hpp" namespace "sbs" nogil:
     cdef enum class GumbelFunction:
         cdf
@@ -12,13 +18,18 @@ cdef extern from "simd/dispatch.hpp" namespace "sbs" nogil:
         truncate
         shift_maximum
 
+    cppclass Operand:
+        const double* values
+        size_t step
+
     cppclass Kernels:
-        void map_gumbel(GumbelFunction, double*, const double*, const double*, size_t) const
+        void map_gumbel(GumbelFunction, Operand, Operand, Operand, size_t, double*) const
 
     const Kernels& kernels()
     void choose_kernels() except +
 
 cdef enum:
+    LINE = 16
     CHUNK = 256
 
 cdef struct Formula:
@@ -34,29 +45,60 @@ cdef void* formula_addresses[5]
 cdef char[4] doubles = [np.NPY_DOUBLE, np.NPY_DOUBLE, np.NPY_DOUBLE, np.NPY_DOUBLE]
 
 
+cdef inline bint is_whole_lines(np.npy_intp stride, np.npy_intp count) noexcept nogil:
+    return stride == sizeof(double) and count % LINE == 0
+
+
+cdef inline Operand as_operand(
+    const char* array, np.npy_intp stride, np.npy_intp count, double* buffer
+) noexcept nogil:
+    """View the array as whole lines, or copy it to the buffer."""
+    cdef Operand operand
+    cdef np.npy_intp i
+    operand.values, operand.step = buffer, stride != 0
+    if is_whole_lines(stride, count):
+        operand.values = <const double*>array
+    elif stride == 0:
+        for i in range(LINE):
+            buffer[i] = (<const double*>array)[0]
+    else:
+        for i in range(count):
+            buffer[i] = (<const double*>(array + i * stride))[0]
+        for i in range(count, (count + LINE - 1) & -LINE):
+            buffer[i] = 1
+    return operand
+
+
 cdef void loop(char** arrays, np.npy_intp* shape, np.npy_intp* strides, void* data) noexcept nogil:
-    # The kernel wants whole vectors of adjacent values, so strided ones go through buffers.
     cdef const Formula* formula = <Formula*>data
     cdef double[3][CHUNK] buffers
-    cdef np.npy_intp start = 0, count, stride, i
-    cdef char* array
-    cdef int argument
+    cdef double[CHUNK] out_buffer
+    cdef Operand[3] operands
+    cdef np.npy_intp start = 0, count, i, out_stride = strides[formula.inputs]
+    cdef char* out
+    cdef double* results
+    cdef int argument, source
     while start < shape[0]:
         count = min(shape[0] - start, CHUNK)
         for argument in range(3):
-            stride = strides[argument % formula.inputs]
-            array = arrays[argument % formula.inputs] + start * stride
-            if stride != 0 or start == 0 or argument == 0:
-                for i in range(count):
-                    buffers[argument][i] = (<double*>(array + i * stride))[0]
-                for i in range(count, (count + 15) & ~15):
-                    buffers[argument][i] = 1
-        kernels().map_gumbel(formula.function, buffers[0], buffers[1], buffers[2], count)
-        stride = strides[formula.inputs]
-        array = arrays[formula.inputs] + start * stride
-        for i in range(count):
-            (<double*>(array + i * stride))[0] = buffers[0][i]
+            source = min(argument, formula.inputs - 1)
+            operands[argument] = as_operand(
+                arrays[source] + start * strides[source], strides[source], count, buffers[argument]
+            )
+        out = arrays[formula.inputs] + start * out_stride
+        results = <double*>out if is_whole_lines(out_stride, count) else out_buffer
+        kernels().map_gumbel(
+            formula.function, operands[0], operands[1], operands[2], count, results
+        )
+        if results != <double*>out:
+            for i in range(count):
+                (<double*>(out + i * out_stride))[0] = results[i]
         start += count
+
+    # The formulas overflow and underflow on purpose, on the way to exact limits.
+    cdef int raised = fetestexcept(FE_DIVBYZERO | FE_INVALID | FE_OVERFLOW | FE_UNDERFLOW)
+    if raised:
+        feclearexcept(raised)
 
 
 cdef np.PyUFuncGenericFunction[1] loops = [<np.PyUFuncGenericFunction>loop]

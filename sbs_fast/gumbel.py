@@ -3,8 +3,6 @@
 Arguments broadcast as in NumPy, results are float64, and NaN passes through.
 """
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -25,20 +23,20 @@ __all__ = [
 
 def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Floats:
     """Return P(G <= x)."""
-    return _apply(_ufuncs.cdf, as_doubles("x", x), as_doubles("loc", loc), _scale(scale))
+    return _ufuncs.cdf(_operand("x", x), _operand("loc", loc), _scale(scale))
 
 
 def inverse_cdf(u: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Floats:
     """Return the x with P(G <= x) = u, for u from 0 to 1."""
-    u = as_doubles("u", u)
-    if ((u < 0) | (u > 1)).any():
+    u = _operand("u", u)
+    if _lowest(u) < 0 or _highest(u) > 1:
         raise ValueError("u must be from 0 to 1")
-    return _apply(_ufuncs.inverse_cdf, u, as_doubles("loc", loc), _scale(scale))
+    return _ufuncs.inverse_cdf(u, _operand("loc", loc), _scale(scale))
 
 
 def log_survival(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Floats:
     """Return log P(G > x), which stays finite long after P(G > x) underflows."""
-    return _apply(_ufuncs.log_survival, as_doubles("x", x), as_doubles("loc", loc), _scale(scale))
+    return _ufuncs.log_survival(_operand("x", x), _operand("loc", loc), _scale(scale))
 
 
 def truncate(g: ArrayLike, bound: ArrayLike) -> Floats:
@@ -46,7 +44,7 @@ def truncate(g: ArrayLike, bound: ArrayLike) -> Floats:
 
     That is -log(exp(-g) + exp(-bound)).
     """
-    return _apply(_ufuncs.truncate, as_doubles("g", g), as_doubles("bound", bound))
+    return _ufuncs.truncate(_operand("g", g), _operand("bound", bound))
 
 
 def shift_maximum(g: ArrayLike, maximum: ArrayLike, target: ArrayLike) -> Floats:
@@ -54,10 +52,10 @@ def shift_maximum(g: ArrayLike, maximum: ArrayLike, target: ArrayLike) -> Floats
 
     That is -log(exp(-target) - exp(-maximum) + exp(-g)), from arXiv:1903.06059.
     """
-    g, maximum = as_doubles("g", g), as_doubles("maximum", maximum)
-    if (g > maximum).any():
+    g, maximum = _operand("g", g), _operand("maximum", maximum)
+    if np.greater(g, maximum).any():
         raise ValueError("g must not exceed maximum")
-    return _apply(_ufuncs.shift_maximum, g, maximum, as_doubles("target", target))
+    return _ufuncs.shift_maximum(g, maximum, _operand("target", target))
 
 
 def sample(
@@ -68,14 +66,14 @@ def sample(
     seed: Seed = None,
 ) -> Floats:
     """Draw independent Gumbels, of shape `size` or else that of `loc` and `scale` together."""
-    loc, scale = as_doubles("loc", loc), _scale(scale)
-    shape = np.broadcast_shapes(loc.shape, scale.shape)
+    loc, scale = _operand("loc", loc), _scale(scale)
+    shape = np.broadcast_shapes(np.shape(loc), np.shape(scale))
     rng = seed if isinstance(seed, np.random.Generator) else np.random.default_rng(_seeds.one(seed))
     uniforms = rng.random(shape if size is None else size)
     if np.broadcast_shapes(shape, uniforms.shape) != uniforms.shape:
         raise ValueError(f"size {uniforms.shape} cannot hold loc and scale of shape {shape}")
     np.maximum(uniforms, 2.0**-54, out=uniforms)  # 0 would give -inf
-    return _apply(_ufuncs.inverse_cdf, uniforms, loc, scale)
+    return _ufuncs.inverse_cdf(uniforms, loc, scale)
 
 
 def sample_with_maximum(loc: ArrayLike, maximum: ArrayLike, *, seed: Seed = None) -> Floats:
@@ -90,15 +88,24 @@ def sample_with_maximum(loc: ArrayLike, maximum: ArrayLike, *, seed: Seed = None
     return shift_maximum(free, free.max(axis=-1, keepdims=True, initial=-np.inf), target)
 
 
-def _scale(scale: ArrayLike) -> Floats:
-    checked = as_doubles("scale", scale)
-    if (checked <= 0).any():
+def _operand(name: str, value: ArrayLike) -> Floats | float:
+    """Return float64 values. A plain number stays one, which a ufunc takes soonest."""
+    if type(value) is float or (type(value) is int and abs(value) < 2**63):
+        return float(value)
+    return as_doubles(name, value)
+
+
+def _scale(scale: ArrayLike) -> Floats | float:
+    checked = _operand("scale", scale)
+    if _lowest(checked) <= 0:
         raise ValueError("scale must be above 0")
     return checked
 
 
-def _apply(ufunc: np.ufunc, *arrays: Any) -> Floats:
-    # The formulas overflow and underflow on purpose, on the way to exact limits.
-    with np.errstate(all="ignore"):
-        result: Floats = ufunc(*arrays)
-    return result
+def _lowest(values: Floats | float) -> float:
+    """Return the lowest value, passing over NaN."""
+    return values if isinstance(values, float) else np.fmin.reduce(values, None, initial=np.inf)
+
+
+def _highest(values: Floats | float) -> float:
+    return values if isinstance(values, float) else np.fmax.reduce(values, None, initial=-np.inf)

@@ -77,7 +77,7 @@ class PerturbedRow {
         log_probs[i] = normalizer_.log_prob(logits_[token], softmax_);
         ones[i] = 1;
       }
-      kernels().map_gumbel(GumbelFunction::inverse_cdf, noise, log_probs, ones, size);
+      kernels().map_gumbel(GumbelFunction::inverse_cdf, {noise}, {log_probs}, {ones}, size, noise);
       for (std::size_t i = 0; i < size; ++i) write(start + i, noise[i]);
     }
   }

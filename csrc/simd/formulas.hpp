@@ -45,8 +45,11 @@ struct GumbelFormulas : Math {
     return select(g == maximum, highest, truncate(g - log1mexp(maximum - g), target));
   }
 
-  // log(1 - exp(-x)) for x >= 0. Each form cancels on the other's side of log 2.
-  static T log1mexp(T x) { return select(x < 0.693, log(-expm1(-x)), log1p(-exp(-x))); }
+  // log(1 - exp(-x)) for x >= 0. Beyond log 2, what the difference loses to rounding is put back.
+  static T log1mexp(T x) {
+    const T difference = -expm1(-x);
+    return log(difference) + select(x < 0.693, T(0), (1 - difference - exp(-x)) / difference);
+  }
 };
 
 }  // namespace sbs

@@ -3,46 +3,35 @@
 
 #include "simd/formulas.hpp"
 #include "simd/loads.hpp"
+#include "simd/vector_math.hpp"
 
 namespace sbs {
 namespace {
 
-struct VectorMath {
-  using T = Batch<double>;
-
-  XSIMD_INLINE static T abs(T x) { return xsimd::abs(x); }
-  XSIMD_INLINE static T expm1(T x) { return xsimd::expm1(x); }
-  XSIMD_INLINE static T log1p(T x) { return xsimd::log1p(x); }
-  XSIMD_INLINE static T select(T::batch_bool_type test, T a, T b) {
-    return xsimd::select(test, a, b);
-  }
-
-  // xsimd's log and exp are wrong for subnormal numbers, so these scale them by e^64.
-  XSIMD_INLINE static T log(T x) {
-    const auto is_tiny = x < 1e-300;
-    return xsimd::log(select(is_tiny, x * 6.235149080811617e27, x)) - select(is_tiny, T(64), T(0));
-  }
-
-  XSIMD_INLINE static T exp(T x) {
-    const auto is_tiny = x < -700;
-    return xsimd::exp(select(is_tiny, x + 64, x)) * select(is_tiny, T(1.603810890548638e-28), T(1));
-  }
-};
-
-void map_gumbel(GumbelFunction function, double* first, const double* second, const double* third,
-                std::size_t count) {
+[[gnu::flatten]] void map_gumbel(GumbelFunction function, Operand first, Operand second,
+                                 Operand third, std::size_t count, double* out) {
   using T = Batch<double>;
   using Gumbel = GumbelFormulas<T, VectorMath>;
   const auto map = [&](const auto& formula) {
     for (std::size_t i = 0; i < count; i += T::size) {
-      formula(load(first + i), load(second + i), load(third + i)).store_unaligned(first + i);
+      const auto read = [i](Operand operand) { return load(operand.values + i * operand.step); };
+      formula(read(first), read(second), read(third)).store_unaligned(out + i);
     }
+  };
+  // Two short chains of steps overlap from vector to vector, where one long chain does not.
+  const auto map_in_turn = [&](const auto& inner, const auto& outer) {
+    map(inner);
+    first = {out};
+    map(outer);
   };
   switch (function) {
     case GumbelFunction::cdf:
-      return map([](T x, T loc, T scale) { return Gumbel::cdf((x - loc) / scale); });
+      return map_in_turn([](T x, T loc, T scale) { return Gumbel::exp((loc - x) / scale); },
+                         [](T arrival, T, T) { return Gumbel::exp(-arrival); });
     case GumbelFunction::inverse_cdf:
-      return map([](T u, T loc, T scale) { return loc + scale * Gumbel::inverse_cdf(u); });
+      return map_in_turn(
+          [](T u, T, T) { return Gumbel::abs(Gumbel::log(u)); },
+          [](T arrival, T loc, T scale) { return loc - scale * Gumbel::log(arrival); });
     case GumbelFunction::log_survival:
       return map([](T x, T loc, T scale) { return Gumbel::log_survival((x - loc) / scale); });
     case GumbelFunction::truncate:

@@ -73,6 +73,11 @@ struct HeadList {
 
 enum class GumbelFunction { cdf, inverse_cdf, log_survival, truncate, shift_maximum };
 
+struct Operand {
+  const double* values;
+  std::size_t step = 1;  // or 0, for one line that repeats a single value
+};
+
 struct Kernels {
   const char* name;
 
@@ -108,10 +113,8 @@ struct Kernels {
   // The same for each of the tiles that the band was gathered from.
   void (*tile_masses_from)(const Band&, double pivot, std::size_t tiles, double* masses);
 
-  // Replaces each of `first` by the function of it, `second` and `third`, all padded to whole
-  // lines.
-  void (*map_gumbel)(GumbelFunction, double* first, const double* second, const double* third,
-                     std::size_t count);
+  // The function of three operands. They and `out`, which may be the first, are whole lines.
+  void (*map_gumbel)(GumbelFunction, Operand, Operand, Operand, std::size_t count, double* out);
   // Upper bounds on (logit - max) / temperature + Gumbel, padded to whole lines. The top 32 bits of
   // the Gumbels' uniforms are the halves of split_mix(stream), split_mix(stream + kGamma) and so
   // on.

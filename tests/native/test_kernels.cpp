@@ -221,7 +221,8 @@ TEST(perturbed_scores_and_their_bounds) {
 TEST(gumbel_functions) {
   const auto agree = [](GumbelFunction function, double a, double b, double c, double expected) {
     std::vector<double> first(kLine, a), second(kLine, b), third(kLine, c);
-    kernels().map_gumbel(function, first.data(), second.data(), third.data(), kLine);
+    kernels().map_gumbel(function, {first.data()}, {second.data()}, {third.data()}, kLine,
+                         first.data());
     return first[9] == expected || std::abs(first[9] / expected - 1) < 1e-13;
   };
   for (const double x : {-kInfinity, -1e300, -3.0, -1e-200, 0.3, 0.9, 20.0, 705.0, 1e300}) {
