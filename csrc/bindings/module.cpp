@@ -1,6 +1,6 @@
 #include "bindings/bindings.hpp"
-#include "sampling/noise.hpp"
 #include "simd/dispatch.hpp"
+#include "simd/noise.hpp"
 #include "threads/workers.hpp"
 
 PYBIND11_MODULE(_core, module) {

@@ -9,8 +9,8 @@
 #include <numbers>
 
 #include "sampling/gumbel.hpp"
-#include "sampling/noise.hpp"
 #include "sampling/row_sampler.hpp"
+#include "simd/noise.hpp"
 
 namespace sbs {
 

@@ -4,9 +4,9 @@
 #include <span>
 
 #include "sampling/gumbel.hpp"
-#include "sampling/noise.hpp"
 #include "sampling/tiles.hpp"
 #include "sampling/top_k.hpp"
+#include "simd/noise.hpp"
 
 namespace sbs {
 

@@ -3,7 +3,7 @@
 
 #include <cstring>
 
-#include "sampling/noise.hpp"
+#include "simd/noise.hpp"
 #include "tree/history.hpp"
 
 namespace sbs {
