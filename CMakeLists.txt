@@ -42,9 +42,10 @@ target_link_libraries(sbs PUBLIC Threads::Threads)
 
 # Always optimised: an inline function left as a call could be shared with baseline code.
 function(add_instruction_set name)
-  add_library(kernels_${name} OBJECT csrc/simd/kernels.cpp)
+  add_library(kernels_${name} OBJECT csrc/simd/kernels.cpp csrc/simd/short_rows.cpp)
   target_compile_definitions(kernels_${name} PRIVATE
-    SBS_ISA_${name} SBS_ISA_NAME="${name}" SBS_KERNELS=${name}_kernels)
+    SBS_ISA_${name} SBS_ISA_NAME="${name}" SBS_KERNELS=${name}_kernels
+    SBS_SHORT_ROW_KERNELS=${name}_short_row_kernels)
   # GCC 12 warns about its own AVX-512 headers, and turns loads of a line into a slow memcpy.
   target_compile_options(kernels_${name} PRIVATE -O3 ${ARGN}
     "$<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized;-Wno-maybe-uninitialized;-fno-tree-loop-distribute-patterns>")

@@ -13,11 +13,11 @@ bool Shaper::masks(const Prefix& parent, std::uint32_t token, ShapingScratch& sc
   return logit < verdict.floor;
 }
 
-std::span<const std::uint32_t> Shaper::end_indices(const Prefix& parent, Values allowed,
+std::span<const std::uint32_t> Shaper::end_indices(std::uint32_t state, Values allowed,
                                                    ShapingScratch& scratch) const {
   scratch.banned.clear();
   for (const std::uint32_t token : rules_.end_tokens.all()) {
-    const std::uint32_t index = index_of(parent, token);
+    const std::uint32_t index = index_of(state, token);
     if (index < allowed.size) scratch.banned.push_back(index);
   }
   return scratch.banned;

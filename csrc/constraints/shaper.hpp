@@ -12,6 +12,14 @@ struct ShapedRow {
   Values allowed;                         // under a constraint, its tokens' logits alone
   std::span<const std::uint32_t> banned;  // distinct indices of `allowed`
   double floor;                           // the lowest logit that is not a mask
+
+  // A ban must not hide NaN or +inf.
+  bool bans_only_numbers() const {
+    for (const std::uint32_t index : banned) {
+      if (!(allowed[index] < kInfinity)) return false;
+    }
+    return true;
+  }
 };
 
 // Where an index of a shaped row leads.
@@ -36,18 +44,25 @@ class Shaper {
   Shaper(const Rules& rules, const Logits& logits, Workers& workers)
       : rules_(rules), trie_(rules.constraint.get()), logits_(logits), workers_(workers) {}
 
+  // The parent's row, whose floor holds unless its masks need judging. It may lie in `memory`.
+  ShapedRow row_of(const Prefix& parent, Buffer<double>& memory, ShapingScratch& scratch) const {
+    const Values raw = logits_.row(parent.row);
+    ShapedRow row{raw, allowed(parent, raw, memory), {}, rules_.masks.floor(raw.dtype)};
+    if (parent.length < rules_.min_length)
+      row.banned = end_indices(parent.state, row.allowed, scratch);
+    return row;
+  }
+
   // Gives the parent's row to `scan`, which returns the highest logit that it read, or NaN if one
   // is invalid. It is called again in the rare case that the floor was too high. Returns what is
-  // wrong with the row, if anything. The row may lie in `memory`.
+  // wrong with the row, if anything.
   template <class Scan>
   const char* shape(const Prefix& parent, Reads reads, Buffer<double>& memory,
                     ShapingScratch& scratch, const Scan& scan) const {
-    const Values raw = logits_.row(parent.row);
-    ShapedRow row{raw, allowed(parent, raw, memory), {}, rules_.masks.floor(raw.dtype)};
-    if (parent.length < rules_.min_length) row.banned = end_indices(parent, row.allowed, scratch);
+    const ShapedRow row = row_of(parent, memory, scratch);
     const double max = scan(row);
-    if (std::isnan(max)) return kNotFinite;
-    if (!rules_.masks.needs_judging(max, raw.dtype)) [[likely]]
+    if (std::isnan(max) || !row.bans_only_numbers()) return kNotFinite;
+    if (!rules_.masks.needs_judging(max, row.raw.dtype)) [[likely]]
       return nullptr;
     return judge(row, reads, scratch, scan);
   }
@@ -64,8 +79,8 @@ class Shaper {
   }
 
   // A token's index in the allowed logits; past their end if it is not there.
-  std::uint32_t index_of(const Prefix& parent, std::uint32_t token) const {
-    return trie_ ? trie_->find(parent.state, token) : token;
+  std::uint32_t index_of(std::uint32_t state, std::uint32_t token) const {
+    return trie_ ? trie_->find(state, token) : token;
   }
 
   // Whether one token of the parent's row is a mask. It seldom has to read the others.
@@ -81,7 +96,8 @@ class Shaper {
     return trie_ ? trie_->gather(parent.state, raw, memory) : raw;
   }
 
-  std::span<const std::uint32_t> end_indices(const Prefix&, Values allowed, ShapingScratch&) const;
+  std::span<const std::uint32_t> end_indices(std::uint32_t state, Values allowed,
+                                             ShapingScratch&) const;
   void check_trie_fits(const Prefixes&, std::size_t begin, std::size_t end) const;
 
   template <class Scan>

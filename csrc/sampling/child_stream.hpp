@@ -46,9 +46,8 @@ class ChildStream {
     if (parent_log_prob_ + gumbel_bound(uniform) < irrelevant) return;
     row.remove(index, scratch);
     if (row.empty()) return;
-    const double free = Gumbel::inverse_cdf(uniform, row.remaining_weight());
-    gumbel_ = parent_log_prob_ + (row.log_unit() + free);
-    if (previous - gumbel_ < Gumbel::kNegligibleGap) gumbel_ = Gumbel::truncate(gumbel_, previous);
+    gumbel_ = kernels().short_rows.next_gumbel(previous, parent_log_prob_ + row.log_unit(),
+                                               row.remaining_weight(), uniform);
   }
 
  private:

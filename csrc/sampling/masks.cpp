@@ -40,11 +40,15 @@ Masks Masks::usual(double temperature) {
   return masks;
 }
 
+bool Masks::is_settled(double max, DType dtype) const {
+  return !needs_judging(max, dtype) || max <= kSurelyMask;
+}
+
 Masks::Verdict Masks::judge(Values row, Tiles& scratch, Workers& workers) const {
   scratch.scan_maxima(row, workers);
   const double max = scratch.max(), usual = floor(row.dtype);
   if (!scratch.valid()) return {usual, kNotFinite};
-  if (!needs_judging(max, row.dtype) || max <= kSurelyMask) return {usual};
+  if (is_settled(max, row.dtype)) return {usual};
   if (max > kMayBeMask) return {std::clamp(max - reach_, next_up(kSurelyMask), usual)};
   if (is_filled_with(max, row)) return {usual};
   return {usual,

@@ -32,6 +32,9 @@ class Masks {
     return max < judged_below_ && dtype != DType::float16;
   }
 
+  // Whether judging a row with exactly this maximum would leave its floor as it is.
+  bool is_settled(double max, DType) const;
+
   // `scratch` is overwritten.
   Verdict judge(Values row, Tiles& scratch, Workers&) const;
 

@@ -15,6 +15,14 @@ Values mask_copy(Values row, std::span<const std::uint32_t> banned, Buffer<doubl
 
 }  // namespace
 
+void RowSampler::cut_short_row(const Truncation& truncation) {
+  if (row_.size == 0) return;
+  const ShortRow row{row_, &softmax_, taken_.in_tile(0)};
+  Cut cut = truncation.to_cut();
+  kernels().short_rows.cut(&row, 1, &cut);
+  softmax_ = truncation.apply(cut, softmax_, row_.dtype);
+}
+
 void RowSampler::scan(const Truncation& truncation, std::span<const std::uint32_t> banned,
                       SamplingScratch& scratch, Workers& workers) {
   weighed_in_ = nullptr;

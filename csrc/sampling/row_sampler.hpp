@@ -19,8 +19,8 @@ struct SamplingScratch {
 
 class RowSampler {
  public:
-  // Returns the highest logit that is not banned, even if it is below the floor; or NaN if the row
-  // holds NaN or +inf. The `banned` indices are distinct, and count for nothing: neither in the
+  // Returns the highest logit that is not banned, even if it is below the floor; or NaN if one of
+  // those is NaN or +inf. The `banned` indices are distinct, and count for nothing: neither in the
   // truncation nor in the probabilities.
   double open(Values row, const Softmax& softmax, double floor, const Truncation& truncation,
               std::span<const std::uint32_t> banned, SamplingScratch& scratch, Workers& workers) {
@@ -28,11 +28,9 @@ class RowSampler {
     softmax_ = softmax;
     softmax_.floor = floor;
     taken_.clear();
-    for (const std::uint32_t index : banned) {
-      if (!(row[index] < kInfinity)) return std::numeric_limits<double>::quiet_NaN();
-      taken_.add(index, row.size);
-    }
-    if (row.size <= kTile && !truncation.any()) {
+    for (const std::uint32_t index : banned) taken_.add(index, row.size);
+    if (row.size <= kTile && (!truncation.any() || softmax.is_moderate())) {
+      if (truncation.any()) cut_short_row(truncation);
       weigh(0, scratch);  // serves as the scan, and then for the first draw
       tiles_.hold_one(scratch.tile.max, scratch.tile.sum);
     } else {
@@ -71,6 +69,7 @@ class RowSampler {
     return weighed_in_ == &scratch && weighed_at_ == scratch.tiles_weighed && weighed_tile_ == tile;
   }
 
+  void cut_short_row(const Truncation&);
   void scan(const Truncation&, std::span<const std::uint32_t> banned, SamplingScratch&, Workers&);
 
   void weigh(std::size_t tile, SamplingScratch& scratch) {

@@ -14,7 +14,11 @@ class Taken {
 
   void add(std::size_t index, std::size_t row_size) {
     if (lines_.empty()) lines_.resize(divide_up(row_size, kLine));
-    lines_[index / kLine] |= static_cast<std::uint16_t>(1u << index % kLine);
+    add(lines_.data(), index);
+  }
+
+  static void add(std::uint16_t* lines, std::size_t index) {
+    lines[index / kLine] |= static_cast<std::uint16_t>(1u << index % kLine);
   }
 
   // Adds those of another set for the same row, calling `visit(tile)` after each tile with some.

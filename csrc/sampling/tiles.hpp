@@ -11,7 +11,9 @@
 namespace sbs {
 
 // A rough cost of reading a row and choosing from it, for deciding on threads.
-inline double row_nanoseconds(std::size_t size) { return 60 + 0.12 * static_cast<double>(size); }
+inline double row_nanoseconds(std::size_t size) {
+  return (size <= kTile ? 20 : 60) + 0.12 * static_cast<double>(size);
+}
 
 inline double next_up(double value) { return std::nextafter(value, kInfinity); }
 
@@ -73,7 +75,9 @@ class Tiles {
 struct Normalizer {
   double max = 0, log_total = 0;
 
-  static Normalizer of(const Tiles& tiles) { return {tiles.max(), std::log(tiles.total())}; }
+  static Normalizer of(const Tiles& tiles) {
+    return {tiles.max(), kernels().short_rows.log(tiles.total())};
+  }
 
   double log_prob(double logit, const Softmax& softmax) const {
     return (logit - max) * softmax.inverse_temperature - log_total;

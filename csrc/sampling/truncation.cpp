@@ -1,17 +1,17 @@
 #include "sampling/truncation.hpp"
 
-#include <cfloat>
-
 namespace sbs {
 namespace {
 
-// Sums of weights are good to about this share. A nucleus that misses top_p by less counts as
-// reaching it, and likewise for min_p, so that round probabilities are cut where they should be.
 double rounding_of(DType dtype) {
-  return 2 * (dtype == DType::float64 ? DBL_EPSILON : FLT_EPSILON);
+  return dtype == DType::float64 ? kRoundingOfSums<double> : kRoundingOfSums<float>;
 }
 
 }  // namespace
+
+double Truncation::min_p_floor(double max, const Softmax& softmax, DType dtype) const {
+  return max + (std::log(min_p) - rounding_of(dtype)) * softmax.temperature;
+}
 
 void Truncator::scan(Values row, const Truncation& truncation, Softmax& softmax, Tiles& tiles,
                      Workers& workers) {
@@ -30,8 +30,7 @@ void Truncator::scan(Values row, const Truncation& truncation, Softmax& softmax,
   double floor = softmax.floor;
   if (truncation.top_p < 1) floor = nucleus_floor(row, truncation.top_p, softmax, tiles);
   if (truncation.min_p > 0) {
-    const double gap = std::log(truncation.min_p) - rounding_of(row.dtype);
-    floor = std::max(floor, tiles.max() + gap * softmax.temperature);
+    floor = std::max(floor, truncation.min_p_floor(tiles.max(), softmax, row.dtype));
   }
   if (floor > softmax.floor || min_p_alone) {
     softmax.floor = floor;

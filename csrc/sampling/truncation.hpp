@@ -12,6 +12,15 @@ struct Truncation {
   double min_p = 0;
 
   bool any() const { return top_k > 0 || top_p < 1 || min_p > 0; }
+
+  // For a short row: what to ask of the kernel, and the softmax that follows from its answer.
+  Cut to_cut() const { return {static_cast<double>(top_k), top_p, 0, 0}; }
+  Softmax apply(const Cut& cut, const Softmax& softmax, DType dtype) const {
+    return softmax.with_floor(min_p > 0 ? std::max(cut.floor, min_p_floor(cut.max, softmax, dtype))
+                                        : cut.floor);
+  }
+
+  double min_p_floor(double max, const Softmax&, DType) const;
 };
 
 class Truncator {

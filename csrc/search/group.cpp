@@ -1,5 +1,7 @@
 #include "search/group.hpp"
 
+#include "search/workspace.hpp"
+
 namespace sbs {
 
 void Group::reserve(std::size_t inputs, std::size_t prefixes) {
@@ -44,6 +46,10 @@ void Group::adopt(const Input& input, std::span<const Prefix> parents, std::size
 
 void Group::expand(const Logits& logits, Team& team, Workspace& workspace) {
   begin_next();
+  for (const Beam& beam : beams_) {
+    Shaper(*inputs_[beam.input].rules, logits, team.workers)
+        .check_vocabulary(prefixes_, beam.begin, beam.end);
+  }
   merge_beams(logits, team, workspace);
 }
 
@@ -54,11 +60,9 @@ void Group::cut_off() {
 
 // An earlier try at this step may have failed midway.
 void Group::begin_next() {
-  history_.truncate(committed_nodes_);
-  if (setting_.records_scores) scores_.resize(committed_nodes_);
-  leaves_.resize(committed_leaves_);
-  next_.resize(0);
   next_beams_.clear();
+  reopen(committed_nodes_);
+  leaves_.resize(committed_leaves_);
   next_row_count_ = 0;
   // Waiting for the history to double, and for many steps, keeps the cost of a node constant.
   const std::size_t worthwhile =
@@ -76,6 +80,12 @@ void Group::free_abandoned_nodes() {
   });
   committed_nodes_ = kept_nodes_ = history_.size();
   abandoned_ = 0;
+}
+
+void Group::reopen(std::size_t nodes) {
+  history_.truncate(nodes);
+  if (setting_.records_scores) scores_.resize(nodes);
+  next_.resize(next_beams_.empty() ? 0 : next_beams_.back().end);
 }
 
 void Group::close(const Beam& beam, double threshold) {

@@ -76,6 +76,9 @@ class Group {
   virtual void cut_off_beams() = 0;
   void close(const Beam&, double threshold = -kInfinity);
 
+  // Forgets the prefixes of the beam that is not closed, and the nodes after these.
+  void reopen(std::size_t nodes);
+
   // The length of the live prefixes, of which there must be one.
   std::uint32_t depth() const {
     std::size_t place = 0;

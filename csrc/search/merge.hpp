@@ -35,7 +35,6 @@ class Merge {
         nanoseconds_per_row_(group.nanoseconds_per_row(input_, logits)),
         threads_(end - begin_ > 1 ? team.workers.threads_for((end - begin_) * nanoseconds_per_row_)
                                   : 1) {
-    shaper_.check_vocabulary(parents_, begin_, end);
     memory.offers.clear();
     memory.opened_ahead.clear();
     memory.rows.release_all();

@@ -76,8 +76,8 @@ class ResumedGroup::ResumedMerge final : public StochasticMerge<ResumedMerge> {
     const Node& node = earlier_.history()[offer.drawn];
     const bool is_masked = shaper_.masks(parent, node.token, workspace_.shaping);
     traces_.push_back({.draw = offer.draw, .drawn = offer.drawn, .is_masked = is_masked});
-    keep(parent,
-         {offer.score, node.token_log_prob, shaper_.index_of(parent, node.token), offer.draw});
+    keep(parent, {offer.score, node.token_log_prob, shaper_.index_of(parent.state, node.token),
+                  offer.draw});
     if (is_masked) end_newest(earlier_.share_left(offer.drawn));
   }
 
@@ -101,7 +101,9 @@ class ResumedGroup::ResumedMerge final : public StochasticMerge<ResumedMerge> {
   // Removing them by token keeps draws distinct even if the logits differ on replay.
   [[gnu::noinline]] void skip_earlier_children(const Prefix& parent, NodeId drawn,
                                                ChildStream& children, Workspace& own) const {
-    const auto index_of = [&](std::uint32_t token) { return shaper_.index_of(parent, token); };
+    const auto index_of = [&](std::uint32_t token) {
+      return shaper_.index_of(parent.state, token);
+    };
     children.row.remove_all(
         earlier_.children_in_row(drawn, children.row.size(), index_of, own.earlier_children),
         own.sampling);

@@ -43,11 +43,11 @@ class StochasticGroup::StochasticMerge : protected Merge<Source, SampledRow> {
   // A parent's turn has come. A leaf stays in the beam; a prefix gives way to its best child.
   void visit(std::uint32_t place) {
     if (!parents_.is_live(place)) return group_.next_.push_back(parents_[place]);
-    if (this->is_done(place)) return keep_as_leaf(parents_[place], Status::finished);
+    if (this->is_done(place)) return group_.keep_as_leaf(parents_[place], Status::finished);
     SampledRow& row = this->visited_row(place);
     if (!row.dead_end) return source().keep_newest(place, row);
     this->release(row);
-    if (group_.keeps_dead_ends_) keep_as_leaf(parents_[place], Status::dead_end);
+    if (group_.keeps_dead_ends_) group_.keep_as_leaf(parents_[place], Status::dead_end);
   }
 
   // A later child's turn has come.
@@ -63,17 +63,8 @@ class StochasticGroup::StochasticMerge : protected Merge<Source, SampledRow> {
   }
 
   void keep(const Prefix& parent, const SampledRow::Child& drawn) {
-    const Edge edge = shaper_.follow(parent, drawn.index);
-    Prefix child = child_of(parent, edge, drawn.log_prob, input_);
-    child.score = drawn.gumbel;
-    child.noise = parent.noise.of_child(edge.token);
-    group_.record(child, static_cast<std::int32_t>(edge.token), drawn.log_prob);
-    group_.next_.push_back(child);
-  }
-
-  void keep_as_leaf(Prefix prefix, Status status) {
-    prefix.status = status;
-    group_.next_.push_back(prefix);
+    group_.keep_child(parent, shaper_.follow(parent, drawn.index), drawn.log_prob, drawn.gumbel,
+                      input_);
   }
 
   // Offers a child, unless it is sure to be left out.

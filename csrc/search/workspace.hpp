@@ -8,6 +8,7 @@
 #include "sampling/child_stream.hpp"
 #include "sampling/row_ranker.hpp"
 #include "search/heap.hpp"
+#include "search/waves.hpp"
 
 namespace sbs {
 
@@ -77,6 +78,16 @@ struct MergeMemory {
   RowPool<Row> rows;
 };
 
+// Made when it is first used.
+template <class T>
+class Lazy {
+ public:
+  T& get() { return value_ ? *value_ : *(value_ = std::make_unique_for_overwrite<T>()); }
+
+ private:
+  std::unique_ptr<T> value_;
+};
+
 // One thread's memory.
 struct Workspace {
   Workspace() {}  // leaves the scratch arrays uninitialised
@@ -85,6 +96,7 @@ struct Workspace {
   Tiles tiles;
   ShapingScratch shaping;
   Taken earlier_children;
+  Lazy<Waves> waves;
   Buffer<Ranked> finalists, contenders;
   MergeMemory<SampledRow> sampled;
   MergeMemory<RankedRow> ranked;

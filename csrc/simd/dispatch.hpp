@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "simd/kernels.hpp"
+#include "simd/short_rows.hpp"
 
 namespace sbs {
 

@@ -1,4 +1,4 @@
-// Compiled once for each instruction set, with SBS_ISA_<name>, SBS_ISA_NAME and SBS_KERNELS set.
+// Compiled once for each instruction set, with the SBS_ macros that CMakeLists.txt sets.
 #include "simd/kernels.hpp"
 
 #include "simd/attention_kernels.hpp"
@@ -8,8 +8,11 @@
 
 namespace sbs {
 
+extern const ShortRowKernels SBS_SHORT_ROW_KERNELS;
+
 extern const Kernels SBS_KERNELS = {
     .name = SBS_ISA_NAME,
+    .short_rows = SBS_SHORT_ROW_KERNELS,
     .scan = scan,
     .rescale = rescale,
     .weigh = weigh,

@@ -17,6 +17,11 @@ inline constexpr std::size_t kMostRanked = 64;
 // A tile this many nats below the best one weighs nothing until the row is rescaled.
 inline constexpr double kTileReach = 340;
 
+// Sums of weights are good to about this share. A nucleus that misses top_p by less counts as
+// reaching it, and likewise for min_p, so that round probabilities are cut where they should be.
+template <class Real>
+inline constexpr double kRoundingOfSums = 2 * std::numeric_limits<Real>::epsilon();
+
 constexpr std::size_t divide_up(std::size_t count, std::size_t unit) {
   return (count + unit - 1) / unit;
 }
@@ -28,6 +33,11 @@ struct Softmax {
   double inverse_temperature = 1;
 
   Softmax with_floor(double lowest) const { return {lowest, temperature, inverse_temperature}; }
+
+  // Whether floats can hold the temperature and its inverse.
+  [[gnu::always_inline]] bool is_moderate() const {
+    return temperature > 1e-30 && temperature < 1e30;
+  }
 };
 
 // Bit c of entry l is set when the value in line l, column c of a tile has been taken.
@@ -35,9 +45,9 @@ using TakenLines = const std::uint16_t*;
 
 struct TileWeights {
   alignas(64) std::byte weights[kTile * sizeof(double)];  // `lines` lines of `dtype`
-  alignas(64) double columns[kLine];
-  double max, sum;  // the weights are relative to `max`
-  std::size_t lines;
+  alignas(64) double columns[kLine];                      // the sum of each
+  double max, sum;                                        // the weights are relative to `max`
+  std::size_t size, lines;
   DType dtype;
 };
 
@@ -78,8 +88,11 @@ struct Operand {
   std::size_t step = 1;  // or 0, for one line that repeats a single value
 };
 
+struct ShortRowKernels;
+
 struct Kernels {
   const char* name;
+  const ShortRowKernels& short_rows;
 
   // Each tile's maximum, and the sum of its weights relative to that. NaN or +inf in a tile makes
   // its sum NaN.

@@ -59,6 +59,16 @@ XSIMD_INLINE Batch<Real> zero_unless(xsimd::batch_bool<Real, Arch> kept, Batch<R
 #endif
 }
 
+// sum + value in the kept lanes, and sum in the others.
+template <class Real>
+XSIMD_INLINE Batch<Real> add_where(xsimd::batch_bool<Real, Arch> kept, Batch<Real> value,
+                                   Batch<Real> sum) {
+#if defined(SBS_ISA_avx512)
+  if constexpr (sizeof(Real) == 4) return _mm512_mask_add_ps(sum, kept, sum, value);
+#endif
+  return sum + zero_unless(kept, value);
+}
+
 // sum + a * b in the kept lanes, and sum in the others.
 template <class Real>
 XSIMD_INLINE Batch<Real> fma_where(xsimd::batch_bool<Real, Arch> kept, Batch<Real> a, Batch<Real> b,

@@ -123,7 +123,7 @@ XSIMD_INLINE auto with_types(Values values, const Kernel& kernel) {
 // The same, in doubles when the temperature is too extreme for floats.
 template <class Kernel>
 XSIMD_INLINE auto with_types(Values values, const Softmax& softmax, const Kernel& kernel) {
-  if (softmax.temperature > 1e-30 && softmax.temperature < 1e30) return with_types(values, kernel);
+  if (softmax.is_moderate()) return with_types(values, kernel);
   return with_types(values, [&](const auto* data, auto) { return kernel(data, double{}); });
 }
 

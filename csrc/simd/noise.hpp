@@ -7,9 +7,9 @@
 
 namespace sbs {
 
-// Strictly inside (0, 1), whatever the bits.
-inline double to_uniform(std::uint64_t bits) {
-  return (static_cast<double>(static_cast<std::int64_t>(bits >> 12)) + 0.5) * 0x1p-52;
+// The middle of one of 2^52 equal parts of (0, 1).
+[[gnu::always_inline]] inline double to_uniform(std::uint64_t bits) {
+  return __builtin_bit_cast(double, bits >> 12 | std::uint64_t{1023} << 52) - (1 - 0x1p-53);
 }
 
 // A prefix's stream, in which each purpose has its own range of counters.
@@ -27,10 +27,12 @@ class Noise {
   }
 
   // Sets the Gumbel of child number `draw`. Draw 0 inherits its own, so the root uses that one.
-  double for_gumbel(std::uint64_t draw) const { return to_uniform(bits(draw * kPerDraw)); }
+  [[gnu::always_inline]] double for_gumbel(std::uint64_t draw) const {
+    return to_uniform(bits(draw * kPerDraw));
+  }
 
   // Picks child number `draw` at one level of the row's sums, counted from the bottom.
-  double for_choice(std::uint64_t draw, std::uint64_t level) const {
+  [[gnu::always_inline]] double for_choice(std::uint64_t draw, std::uint64_t level) const {
     return to_uniform(bits(draw * kPerDraw + 1 + level));
   }
 
@@ -53,7 +55,9 @@ class Noise {
 
   explicit Noise(std::uint64_t key) : key_(key) {}
 
-  std::uint64_t bits(std::uint64_t counter) const { return split_mix(key_ + counter * kGamma); }
+  [[gnu::always_inline]] std::uint64_t bits(std::uint64_t counter) const {
+    return split_mix(key_ + counter * kGamma);
+  }
 
   std::uint64_t key_ = 0;
 };

@@ -1,7 +1,7 @@
 // Kernels that sum and weigh tiles. kernels.hpp says what each one does.
 #pragma once
 
-#include "simd/weigher.hpp"
+#include "simd/tile.hpp"
 
 namespace sbs {
 namespace {
@@ -15,18 +15,7 @@ struct StagedTile {
 
   template <class Element>
   XSIMD_INLINE StagedTile(const Element* from, std::size_t size, TakenLines taken)
-      : lines((size + kLine - 1) / kLine) {
-    auto highest = Line<Real>::filled(kMasked<Real>);
-    const auto stage = [&](std::size_t l, Line<Real> line) {
-      if (taken) line.mask(taken[l]);
-      line.store(values + l * kLine);
-      highest.raise_to(line);
-    };
-    const std::size_t whole = size / kLine;
-    for (std::size_t l = 0; l < whole; ++l) stage(l, load_line<Real>(from + l * kLine));
-    if (whole * kLine < size) stage(whole, load_line<Real>(from + whole * kLine, size % kLine));
-    max = highest.max();
-  }
+      : lines((size + kLine - 1) / kLine), max(stage(from, size, taken, values).max()) {}
 
   XSIMD_INLINE Line<Real> line(std::size_t l) const { return load_line<Real>(values + l * kLine); }
 };
@@ -109,11 +98,14 @@ double rescale(const double* maxima, const double* sums, std::size_t count, cons
   return max;
 }
 
+XSIMD_INLINE RunningSums<double> column_sums(const TileWeights& tile) {
+  return {lesser(kLine, tile.size), [&](std::size_t c) { return tile.columns[c]; }};
+}
+
 template <class Real>
 XSIMD_INLINE void store_sums(const Line<Real>& columns, TileWeights& tile) {
-  const Line<double> wide = widen(columns);
-  wide.store(tile.columns);
-  tile.sum = wide.sum();
+  widen(columns).store(tile.columns);
+  tile.sum = column_sums(tile).total();
 }
 
 [[gnu::flatten]] void weigh(Values values, TakenLines taken, const Softmax& softmax,
@@ -121,14 +113,9 @@ XSIMD_INLINE void store_sums(const Line<Real>& columns, TileWeights& tile) {
   with_types(values, softmax, [&]<class Real>(const auto* data, Real) {
     const StagedTile<Real> tile(data, values.size, taken);
     const Weigher<Real> weigher(softmax, tile.max);
-    auto* weights = reinterpret_cast<Real*>(out.weights);
-    auto columns = Line<Real>::filled(0);
-    for (std::size_t l = 0; l < tile.lines; ++l) {
-      const auto line = tile.line(l).map(weigher);
-      line.store(weights + l * kLine);
-      columns += line;
-    }
-    store_sums(columns, out);
+    out.size = values.size;
+    store_sums(weigh_lines(tile.values, tile.lines, weigher, reinterpret_cast<Real*>(out.weights)),
+               out);
     out.max = tile.max;
     out.lines = tile.lines;
     out.dtype = kDType<Real>;
@@ -154,7 +141,7 @@ void drop(TileWeights& tile, std::size_t position) {
   });
 }
 
-XSIMD_INLINE std::size_t choose(const double* weights, double uniform) {
+std::size_t choose(const double* weights, double uniform) {
   const auto line = load_line<double>(weights);
   const auto sums = line.running_sums();
   const auto target = sums.last() * uniform;
@@ -165,15 +152,10 @@ XSIMD_INLINE std::size_t choose(const double* weights, double uniform) {
 }
 
 std::size_t pick(TileWeights& tile, double for_column, double for_line) {
-  const std::size_t column = choose(tile.columns, for_column);
+  const std::size_t column = column_sums(tile).pick(for_column);
   return with_weights(tile, [&](const auto* weights) {
-    // In doubles, so that a light token keeps its chance beside a heavy one.
-    double sums[kLine], total = 0;
-    for (std::size_t l = 0; l < tile.lines; ++l) sums[l] = total += weights[l * kLine + column];
-    const double target = for_line * total;  // below the total, as for_line <= 1 - 2^-53
-    std::size_t line = 0;
-    for (std::size_t l = 0; l + 1 < tile.lines; ++l) line += target >= sums[l];
-    return line * kLine + column;
+    const auto weight = [&](std::size_t l) { return weights[l * kLine + column]; };
+    return RunningSums<double>(tile.lines, weight).pick(for_line) * kLine + column;
   });
 }
 

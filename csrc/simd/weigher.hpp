@@ -50,9 +50,21 @@ class Weigher {
   XSIMD_INLINE Weigher(const Softmax& softmax, Real max, double reach = kReach)
       : floor_(round_up<Real>(softmax.floor)),
         reach_(static_cast<Real>(reach * softmax.temperature)),
-        scale_(static_cast<Real>(softmax.inverse_temperature * 1.4426950408889634)) {
+        scale_(static_cast<Real>(softmax.inverse_temperature * kLog2E)) {
     set_max(max);
   }
+
+  // For a row in each lane.
+  XSIMD_INLINE Weigher(Batch<Real> floor, Batch<Real> temperature, Batch<Real> inverse_temperature,
+                       Batch<Real> max)
+      : floor_(floor),
+        reach_(temperature * Real{kReach}),
+        scale_(inverse_temperature * static_cast<Real>(kLog2E)) {
+    set_max(max);
+  }
+
+  // The lowest logit that has a weight.
+  XSIMD_INLINE Batch<Real> cut() const { return cut_; }
 
   XSIMD_INLINE void set_max(Batch<Real> max) {
     max_ = max;
@@ -74,6 +86,7 @@ class Weigher {
   }
 
  private:
+  static constexpr double kLog2E = 1.4426950408889634;
   using Bits = typename Exp2<Real>::Bits;
   static constexpr int kTableSize = 1 << Exp2<Real>::kTableBits;
   static constexpr int kShift = std::numeric_limits<Real>::digits - 1 - Exp2<Real>::kTableBits;

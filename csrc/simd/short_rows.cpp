@@ -1,0 +1,16 @@
+// Compiled once for each instruction set, as kernels.cpp is.
+#include "simd/short_rows.hpp"
+
+#include "simd/cut_kernels.hpp"
+#include "simd/draw_kernels.hpp"
+
+namespace sbs {
+
+extern const ShortRowKernels SBS_SHORT_ROW_KERNELS = {
+    .draw = draw,
+    .cut = cut,
+    .log = log_of,
+    .next_gumbel = next_gumbel,
+};
+
+}  // namespace sbs
