@@ -1,21 +1,9 @@
 // The k highest values of a row.
 #pragma once
 
-#include <span>
-
-#include "sampling/buffer.hpp"
-#include "simd/kernels.hpp"
+#include "sampling/sorter.hpp"
 
 namespace sbs {
-
-struct Ranked {
-  Ranked() = default;
-  Ranked(double score, std::uint32_t position) : value(score), index(position), bucket(0) {}
-
-  double value;
-  std::uint32_t index;
-  std::uint32_t bucket;  // the sort's scratch, in what would be padding
-};
 
 class TopK {
  public:
@@ -24,14 +12,16 @@ class TopK {
   std::span<const Ranked> select(Values row, std::size_t k);
 
   // Moves the best k of `items` to the front, in order. Ties keep their order.
-  void sort(std::span<Ranked> items, std::size_t k);
+  void sort(std::span<Ranked> items, std::size_t k) { sorter_.sort(items, k); }
 
- private:
+  // A value that k of the row's reach, and not many more; or -inf if finding one would not pay.
   double lower_bound(Values row, std::size_t k);
 
+ private:
+  Sorter sorter_;
   Buffer<double> maxima_;
   Buffer<std::uint32_t> indices_;
-  Buffer<Ranked> items_, spare_;
+  Buffer<Ranked> items_;
 };
 
 }  // namespace sbs

@@ -4,6 +4,7 @@
 #include "simd/attention_kernels.hpp"
 #include "simd/gumbel_kernels.hpp"
 #include "simd/selection_kernels.hpp"
+#include "simd/sort_kernels.hpp"
 #include "simd/tile_kernels.hpp"
 
 namespace sbs {
@@ -20,6 +21,7 @@ extern const Kernels SBS_KERNELS = {
     .fold_maxima = fold_maxima,
     .collect = collect,
     .rank = rank,
+    .sort_by_grade = sort_by_grade,
     .gather_band = gather_band,
     .mass_from = mass_from,
     .tile_masses_from = tile_masses_from,

@@ -14,6 +14,7 @@ namespace sbs {
 inline constexpr std::size_t kLine = 16;
 inline constexpr std::size_t kTile = kLine * kLine;
 inline constexpr std::size_t kMostRanked = 64;
+inline constexpr std::uint32_t kMostGraded = 4096;
 // A tile this many nats below the best one weighs nothing until the row is rescaled.
 inline constexpr double kTileReach = 340;
 
@@ -44,6 +45,12 @@ struct TileWeights {
 struct TileBest {
   std::uint32_t position;  // of the first highest value
   double runner_up;        // the highest of the others
+};
+
+// Each key is a value's grade times kMostGraded, plus its position. A higher value never has a
+// later grade, and few values share one if they are evenly spread.
+struct SortKeys {
+  alignas(64) std::uint32_t keys[kMostGraded + kLine];
 };
 
 // Logits gathered from a row, with their weights, in the precision that the row is computed in.
@@ -105,6 +112,9 @@ struct Kernels {
   // Each value's place in a stable descending sort, for at most kMostRanked values, none NaN,
   // padded to whole lines.
   void (*rank)(const double* values, std::size_t count, std::uint32_t* places);
+  // The keys of at most kMostGraded values in ascending order. None is NaN, and -inf pads them to
+  // whole lines.
+  void (*sort_by_grade)(const double* values, std::size_t count, SortKeys&);
 
   // `row` may be the band's own logits. Weights are relative to `max`.
   void (*gather_band)(Values row, const BandBounds&, const Softmax&, double max, Band&);

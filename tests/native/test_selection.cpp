@@ -1,10 +1,14 @@
 // The kernels of the flat functions against scalar twins.
 #include <algorithm>
 #include <cmath>
+#include <functional>
+#include <numeric>
 #include <random>
+#include <utility>
 #include <vector>
 
 #include "check.hpp"
+#include "sampling/top_k.hpp"
 #include "simd/dispatch.hpp"
 
 namespace {
@@ -58,6 +62,61 @@ TEST(gumbel_functions_are_accurate_everywhere) {
     const long double result = std::min(g, 0.0L) - std::log1p(std::exp(-std::abs(g)));
     return std::pair(result, -result);
   });
+}
+
+TEST(sort_by_grade) {
+  std::mt19937 random(2);
+  for (std::size_t count = 1; count <= kMostGraded; count += 1 + count / 9) {
+    std::vector<double> values(divide_up(count, kLine) * kLine, -kInfinity);
+    for (std::size_t i = 0; i < count; ++i) {
+      values[i] = random() % 50 ? random() % 1000 : random() % 2 ? kInfinity : -kInfinity;
+    }
+    std::vector<std::uint32_t> order(count);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater{}, [&](std::size_t i) { return values[i]; });
+    SortKeys sorted;
+    kernels().sort_by_grade(values.data(), count, sorted);
+    for (std::size_t i = 0; i < count; ++i) CHECK(sorted.keys[i] % kMostGraded == order[i]);
+  }
+}
+
+TEST(the_sort_is_stable_on_any_values) {
+  std::mt19937 random(3);
+  std::normal_distribution<double> normal;
+  const std::function<double(double)> shapes[] = {
+      [](double x) { return x; },
+      [](double x) { return std::round(x); },
+      [](double x) { return x > 3    ? 1e9
+                            : x < -1 ? -1e30
+                                     : x; },
+      [](double x) { return x > 3.5 ? x : -kInfinity; },
+      [](double x) { return std::ldexp(x, static_cast<int>(600 * x)); },
+      [](double x) { return x * 1e-320; }};
+  TopK top_k;
+  for (const auto& shape : shapes) {
+    for (const std::size_t count : {2, 24, 25, 700, 4096, 4097, 30'000}) {
+      std::vector<double> values(count);
+      std::vector<Ranked> items;
+      for (double& value : values) items.emplace_back(value = shape(normal(random)), items.size());
+      auto expected = items;
+      std::ranges::stable_sort(expected, std::greater{}, &Ranked::value);
+      for (const std::size_t k : {std::size_t{1}, count / 9 + 1, count / 2, count}) {
+        const auto is_best = [&](std::span<const Ranked> found) {
+          return std::ranges::equal(found, std::span(expected).first(k), {}, &Ranked::index,
+                                    &Ranked::index);
+        };
+        auto sorted = items;
+        top_k.sort(sorted, k);
+        CHECK(is_best(std::span(sorted).first(k)));
+        const Values row(values.data(), count, DType::float64);
+        CHECK(is_best(top_k.select(row, k)));
+        double& spoiled = values[random() % count];
+        const double kept = std::exchange(spoiled, std::nan(""));
+        CHECK(top_k.select(row, k).empty());
+        spoiled = kept;
+      }
+    }
+  }
 }
 
 }  // namespace
