@@ -3,6 +3,7 @@
 
 #include "simd/attention_kernels.hpp"
 #include "simd/gumbel_kernels.hpp"
+#include "simd/perturb_kernels.hpp"
 #include "simd/selection_kernels.hpp"
 #include "simd/sort_kernels.hpp"
 #include "simd/tile_kernels.hpp"

@@ -1,0 +1,46 @@
+// What top_k and gumbel_top_k share: how rows, and parts of a long row, go to threads.
+#pragma once
+
+#include "flat/flat.hpp"
+#include "search/workspace.hpp"
+
+namespace sbs {
+
+// Calls `body(row, workspace)` for each row, spreading the rows when there are enough of them.
+template <class Body>
+void for_rows(const Matrix& matrix, std::size_t k, Team& team, const Body& body) {
+  const std::size_t size = matrix.logits.first.size;
+  const double each = row_nanoseconds(size) + 20.0 * std::min(k, size);
+  const std::size_t threads = matrix.rows > 1 ? team.workers.threads_for(each * matrix.rows) : 1;
+  team.for_each(matrix.rows, threads, team.lead(), body);
+}
+
+// TopK::select over `size` values, which `read(begin, count, workspace)` gives a part at a time.
+// A part stays in cache for both of the passes over it, and parts can go to different threads.
+template <class Read>
+std::span<const Ranked> select_best(std::size_t size, std::size_t k, Team& team, Workspace& own,
+                                    const Read& read) {
+  const std::size_t parts = size / std::max<std::size_t>(1 << 18, 512 * k);
+  if (parts < 2) return own.sampling.top_k.select(read(0, size, own), k);
+
+  const auto start_of = [&](std::size_t part) {
+    return part == parts ? size : part * size / parts / kLine * kLine;
+  };
+  const std::span finalists(own.finalists.room_for(parts * k), parts * k);
+  const std::size_t threads = team.workers.threads_for(row_nanoseconds(size));
+  team.for_each(parts, threads, own, [&](std::size_t part, Workspace& workspace) {
+    const std::size_t begin = start_of(part), count = start_of(part + 1) - begin;
+    Ranked* out = &finalists[part * k];
+    out->value = std::numeric_limits<double>::quiet_NaN();  // stays if the part holds NaN
+    for (const Ranked& item : workspace.sampling.top_k.select(read(begin, count, workspace), k)) {
+      *out++ = {item.value, static_cast<std::uint32_t>(begin + item.index)};
+    }
+  });
+  for (std::size_t part = 0; part < parts; ++part) {
+    if (std::isnan(finalists[part * k].value)) return {};
+  }
+  own.sampling.top_k.sort(finalists, k);
+  return finalists.first(k);
+}
+
+}  // namespace sbs
