@@ -6,13 +6,38 @@
 
 namespace sbs {
 
+inline std::size_t threads_for_rows(const Matrix& matrix, double nanoseconds_each, Team& team) {
+  return matrix.rows > 1 ? team.workers.threads_for(nanoseconds_each * matrix.rows) : 1;
+}
+
 // Calls `body(row, workspace)` for each row, spreading the rows when there are enough of them.
 template <class Body>
 void for_rows(const Matrix& matrix, std::size_t k, Team& team, const Body& body) {
   const std::size_t size = matrix.logits.first.size;
-  const double each = row_nanoseconds(size) + 20.0 * std::min(k, size);
-  const std::size_t threads = matrix.rows > 1 ? team.workers.threads_for(each * matrix.rows) : 1;
-  team.for_each(matrix.rows, threads, team.lead(), body);
+  const double each = row_nanoseconds(size) + 10.0 * std::min(k, size);
+  team.for_each(matrix.rows, threads_for_rows(matrix, each, team), team.lead(), body);
+}
+
+// The same for short rows, as `body(block, its first row, workspace)`.
+template <class Body>
+void for_blocks(const Matrix& matrix, std::size_t k, Team& team, const Body& body) {
+  const std::size_t size = matrix.logits.first.size;
+  const double each = 5 + 0.5 * size + 2.0 * std::min(k, size);
+  const auto visit = [&](std::size_t block, Workspace& own) {
+    const std::size_t first = block * kLine, rows = std::min(kLine, matrix.rows - first);
+    body(RowBlock{matrix.logits.row(first), matrix.logits.stride, rows}, first, own);
+  };
+  team.for_each(divide_up(matrix.rows, kLine), threads_for_rows(matrix, each, team), team.lead(),
+                visit);
+}
+
+// Whether a block's insertions, in a dtype, take less time than selecting row by row.
+inline bool pays_across(const Matrix& matrix, std::size_t k, DType dtype) {
+  const std::size_t size = matrix.logits.first.size;
+  if (size > kLongestShortRow) return false;
+  const std::size_t insertions = k * size - k * k / 2, registers = dtype == DType::float64 ? 2 : 1;
+  const std::size_t for_a_row = k == 1 ? 20 : 50 + std::min(2 * size, 10 * k);
+  return registers * (insertions + 2 * size) < std::min(matrix.rows, kLine) * for_a_row;
 }
 
 // TopK::select over `size` values, which `read(begin, count, workspace)` gives a part at a time.

@@ -1,18 +1,42 @@
 #include "flat/rows.hpp"
 
 namespace sbs {
+namespace {
+
+[[noreturn]] void refuse_nan(std::size_t row) {
+  throw std::invalid_argument("values contain NaN: row " + std::to_string(row));
+}
+
+}  // namespace
 
 void top_k(const Matrix& matrix, std::size_t k, std::int64_t* indices, void* values, Team& team) {
-  for_rows(matrix, k, team, [&](std::size_t r, Workspace& own) {
+  const DType dtype = matrix.logits.first.dtype;
+  const auto values_of = [&, bytes = k * item_size(dtype)](std::size_t r) {
+    return static_cast<std::byte*>(values) + r * bytes;
+  };
+  const auto gather_values = [&](std::size_t r) {
+    matrix.logits.row(r).gather(
+        k, [from = indices + r * k](std::size_t i) { return from[i]; }, values_of(r));
+  };
+  const auto select_row = [&](std::size_t r, Workspace& own) {
     const Values row = matrix.logits.row(r);
     const auto best = select_best(
         row.size, k, team, own,
         [&](std::size_t begin, std::size_t count, Workspace&) { return row.slice(begin, count); });
-    if (best.empty()) throw std::invalid_argument("values contain NaN: row " + std::to_string(r));
-    for (std::size_t i = 0; i < k; ++i) indices[r * k + i] = best[i].index;
-    row.gather(
-        k, [&](std::size_t i) { return best[i].index; },
-        static_cast<std::byte*>(values) + r * k * item_size(row.dtype));
+    if (best.empty()) refuse_nan(r);
+    std::ranges::transform(best, indices + r * k, &Ranked::index);
+    gather_values(r);
+  };
+  if (!pays_across(matrix, k, dtype)) return for_rows(matrix, k, team, select_row);
+
+  for_blocks(matrix, k, team, [&](const RowBlock& block, std::size_t first, Workspace&) {
+    ColumnMemory staged, widened;
+    const Values columns = kernels().to_columns(block, staged);
+    const bool is_widened = columns.dtype != dtype;
+    const std::uint32_t with_nan = kernels().select_across(
+        columns, block.rows, k, indices + first * k, is_widened ? widened.bytes : values_of(first));
+    if (with_nan) refuse_nan(first + std::countr_zero(with_nan));
+    for (std::size_t r = 0; is_widened && r < block.rows; ++r) gather_values(first + r);
   });
 }
 

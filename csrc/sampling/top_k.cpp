@@ -15,6 +15,11 @@ double TopK::lower_bound(Values row, std::size_t k) {
 }
 
 std::span<const Ranked> TopK::select(Values row, std::size_t k) {
+  if (k == 1) {
+    const auto index = static_cast<std::uint32_t>(kernels().first_highest(row));
+    if (index == row.size) return {};
+    return {&(*items_.room_for(1) = {row[index], index}), 1};
+  }
   if (4 * k > row.size) {
     Ranked* items = items_.room_for(row.size);
     return {items, sorter_.sort(row, k, items) ? k : 0};

@@ -5,6 +5,7 @@
 #include "simd/gumbel_kernels.hpp"
 #include "simd/perturb_kernels.hpp"
 #include "simd/selection_kernels.hpp"
+#include "simd/short_row_kernels.hpp"
 #include "simd/sort_kernels.hpp"
 #include "simd/tile_kernels.hpp"
 
@@ -23,6 +24,9 @@ extern const Kernels SBS_KERNELS = {
     .collect = collect,
     .rank = rank,
     .sort_by_grade = sort_by_grade,
+    .first_highest = first_highest,
+    .to_columns = to_columns,
+    .select_across = select_across,
     .gather_band = gather_band,
     .mass_from = mass_from,
     .tile_masses_from = tile_masses_from,

@@ -15,6 +15,7 @@ inline constexpr std::size_t kLine = 16;
 inline constexpr std::size_t kTile = kLine * kLine;
 inline constexpr std::size_t kMostRanked = 64;
 inline constexpr std::uint32_t kMostGraded = 4096;
+inline constexpr std::size_t kLongestShortRow = 128;
 // A tile this many nats below the best one weighs nothing until the row is rescaled.
 inline constexpr double kTileReach = 340;
 
@@ -51,6 +52,17 @@ struct TileBest {
 // later grade, and few values share one if they are evenly spread.
 struct SortKeys {
   alignas(64) std::uint32_t keys[kMostGraded + kLine];
+};
+
+// From 1 to kLine rows of one size, from 1 to kLongestShortRow.
+struct RowBlock {
+  Values first;
+  std::ptrdiff_t stride;  // in bytes
+  std::size_t rows;
+};
+
+struct ColumnMemory {
+  alignas(64) std::byte bytes[kLongestShortRow * kLine * sizeof(double)];
 };
 
 // Logits gathered from a row, with their weights, in the precision that the row is computed in.
@@ -115,6 +127,15 @@ struct Kernels {
   // The keys of at most kMostGraded values in ascending order. None is NaN, and -inf pads them to
   // whole lines.
   void (*sort_by_grade)(const double* values, std::size_t count, SortKeys&);
+  // The position of the first highest value, or the row's size if it holds NaN.
+  std::size_t (*first_highest)(Values row);
+
+  // A line for each column, of floats or doubles. The last row stands in for those missing.
+  Values (*to_columns)(const RowBlock&, ColumnMemory&);
+  // The best k of each row, with ties in index order, row after row. `best` has the columns' dtype.
+  // Returns a bit for each row that holds NaN.
+  std::uint32_t (*select_across)(Values columns, std::size_t rows, std::size_t k,
+                                 std::int64_t* indices, void* best);
 
   // `row` may be the band's own logits. Weights are relative to `max`.
   void (*gather_band)(Values row, const BandBounds&, const Softmax&, double max, Band&);

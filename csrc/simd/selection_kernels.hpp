@@ -78,6 +78,47 @@ std::size_t collect(Values row, double bound, std::size_t enough, std::uint32_t*
   });
 }
 
+[[gnu::flatten]] std::size_t first_highest(Values row) {
+  return with_types(row, [size = std::size_t{row.size}]<class Real>(const auto* data, Real) {
+    constexpr std::size_t kSpan = 2 * kTile;  // only the span with the highest is read again
+    Real best = kMasked<Real>;
+    std::size_t found = 0;
+    xsimd::batch_bool<Real, Arch> has_nan(false);
+    for (std::size_t start = 0; start < size; start += kSpan) {
+      auto highest = Line<Real>::filled(kMasked<Real>);
+      const auto take = [&](Line<Real> a, const Line<Real>& b) {
+        for (std::size_t p = 0; p < a.kParts; ++p) {
+          has_nan = has_nan | xsimd::isnan(a.parts[p]) | xsimd::isnan(b.parts[p]);
+        }
+        a.raise_to(b);
+        highest.raise_to(a);
+      };
+      const std::size_t end = lesser(size, start + kSpan);
+      std::size_t i = start;
+      for (; i + 2 * kLine <= end; i += 2 * kLine) {
+        prefetch_ahead(data + i);
+        prefetch_ahead(data + i + kLine);
+        take(load_line<Real>(data + i), load_line<Real>(data + i + kLine));
+      }
+      if (i < end) {
+        const std::size_t last = size < kLine ? 0 : size - kLine;  // overlaps, to be whole
+        take(load_line<Real>(data + lesser(i, last), size), load_line<Real>(data + last, size));
+      }
+      const Real max = highest.max();
+      found = max > best ? start : found;
+      best = max > best ? max : best;
+    }
+    if (xsimd::any(has_nan)) return size;
+    for (; found < size; found += 64) {
+      const auto is_best = [&](auto part) { return part == best; };
+      if (const auto word = where_in_word<Real>(data + found, size - found, is_best)) {
+        return found + __builtin_ctzll(word);
+      }
+    }
+    return size;  // only if another thread is overwriting the row
+  });
+}
+
 void rank(const double* values, std::size_t count, std::uint32_t* places) {
   std::uint8_t tied[kMostRanked] = {};  // how many have had each rank
   for (std::size_t start = 0; start < count; start += kLine) {

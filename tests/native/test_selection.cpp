@@ -1,6 +1,7 @@
 // The kernels of the flat functions against scalar twins.
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <functional>
 #include <numeric>
 #include <random>
@@ -117,6 +118,102 @@ TEST(the_sort_is_stable_on_any_values) {
       }
     }
   }
+}
+
+// Rows of a few distinct values, which every dtype holds exactly. They end where the memory does.
+struct TiedRows {
+  TiedRows(std::size_t rows, std::size_t size, DType dtype, std::mt19937& random)
+      : stride((size + 3) * item_size(dtype)), memory(rows * stride - 3 * item_size(dtype)) {
+    block = {{memory.data(), size, dtype}, static_cast<std::ptrdiff_t>(stride), rows};
+    for (std::size_t r = 0; r < rows; ++r) {
+      for (std::size_t i = 0; i < size; ++i) set(r, i, kLevels[random() % (r % 6 + 2)]);
+    }
+  }
+
+  // A value as a float, a float16 and a bfloat16.
+  struct Level {
+    float value;
+    std::uint16_t float16, bfloat16;
+  };
+  static constexpr Level kNan{std::numeric_limits<float>::quiet_NaN(), 0x7e00, 0x7fc0};
+  static constexpr Level kLevels[] = {{-HUGE_VALF, 0xfc00, 0xff80}, {0, 0, 0},
+                                      {-0.0f, 0x8000, 0x8000},      {1, 0x3c00, 0x3f80},
+                                      {-2, 0xc000, 0xc000},         {2, 0x4000, 0x4000},
+                                      {4, 0x4400, 0x4080}};
+
+  void set(std::size_t r, std::size_t i, const Level& level) {
+    const DType dtype = block.first.dtype;
+    const double wide = level.value;
+    const void* sources[] = {&level.float16, &level.bfloat16, &level.value, &wide};
+    std::memcpy(&memory[r * stride + i * item_size(dtype)], sources[static_cast<int>(dtype)],
+                item_size(dtype));
+  }
+
+  Values row(std::size_t r) const {
+    return {&memory[r * stride], block.first.size, block.first.dtype};
+  }
+
+  std::vector<std::int64_t> order(std::size_t r) const {
+    std::vector<std::int64_t> indices(block.first.size);
+    std::iota(indices.begin(), indices.end(), 0);
+    std::ranges::stable_sort(indices, std::greater{}, [&](std::size_t i) { return row(r)[i]; });
+    return indices;
+  }
+
+  std::size_t stride;
+  std::vector<std::byte> memory;
+  RowBlock block;
+};
+
+template <class Check>
+void for_tied_rows(std::initializer_list<std::size_t> sizes, const Check& check) {
+  std::mt19937 random(4);
+  for (const DType dtype : {DType::float16, DType::bfloat16, DType::float32, DType::float64}) {
+    for (const std::size_t size : sizes) {
+      for (const std::size_t count : {1, 9, 16}) {
+        TiedRows rows(count, size, dtype, random);
+        check(rows, size, random);
+      }
+    }
+  }
+}
+
+TEST(first_highest) {
+  for_tied_rows({1, 15, 16, 17, 33, 512, 513, 1500},
+                [](TiedRows& rows, std::size_t size, auto& random) {
+                  for (std::size_t r = 0; r < rows.block.rows; ++r) {
+                    if (r % 2)
+                      rows.set(r, r == 1 ? size - 1 : random() % size, TiedRows::kLevels[6]);
+                    CHECK(std::cmp_equal(kernels().first_highest(rows.row(r)), rows.order(r)[0]));
+                    rows.set(r, r == 2 ? size - 1 : random() % size, TiedRows::kNan);
+                    CHECK(kernels().first_highest(rows.row(r)) == size);
+                  }
+                });
+}
+
+TEST(select_across) {
+  for_tied_rows({1, 2, 15, 16, 17, 50, 128}, [](TiedRows& rows, std::size_t size, auto& random) {
+    ColumnMemory staged, best;
+    const std::size_t count = rows.block.rows;
+    std::vector<std::int64_t> indices(count * size);
+    const Values columns = kernels().to_columns(rows.block, staged);
+    for (std::size_t k = 1; k <= size; k += k < 6 ? 1 : std::max<std::size_t>(size - k, 1)) {
+      CHECK(kernels().select_across(columns, count, k, indices.data(), best.bytes) == 0);
+      for (std::size_t r = 0; r < count; ++r) {
+        const auto order = rows.order(r);
+        for (std::size_t j = 0; j < k; ++j) {
+          const double value = Values(best.bytes, count * k, columns.dtype)[r * k + j];
+          CHECK(indices[r * k + j] == order[j] && value == rows.row(r)[order[j]]);
+          CHECK(std::signbit(value) == std::signbit(rows.row(r)[order[j]]));
+        }
+      }
+    }
+    const std::size_t bad = random() % count;
+    rows.set(bad, random() % size, TiedRows::kNan);
+    const std::uint32_t with_nan = kernels().select_across(kernels().to_columns(rows.block, staged),
+                                                           count, 1, indices.data(), best.bytes);
+    CHECK(with_nan % (1u << count) == 1u << bad);
+  });
 }
 
 }  // namespace
