@@ -3,7 +3,10 @@
 
 #include "simd/attention_kernels.hpp"
 #include "simd/gumbel_kernels.hpp"
+#include "simd/perturb_kernels.hpp"
 #include "simd/selection_kernels.hpp"
+#include "simd/short_row_kernels.hpp"
+#include "simd/sort_kernels.hpp"
 #include "simd/tile_kernels.hpp"
 
 namespace sbs {
@@ -23,6 +26,10 @@ extern const Kernels SBS_KERNELS = {
     .fold_maxima = fold_maxima,
     .collect = collect,
     .rank = rank,
+    .sort_by_grade = sort_by_grade,
+    .first_highest = first_highest,
+    .to_columns = to_columns,
+    .select_across = select_across,
     .gather_band = gather_band,
     .mass_from = mass_from,
     .tile_masses_from = tile_masses_from,

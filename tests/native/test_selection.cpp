@@ -1,10 +1,15 @@
 // The kernels of the flat functions against scalar twins.
 #include <algorithm>
 #include <cmath>
+#include <cstring>
+#include <functional>
+#include <numeric>
 #include <random>
+#include <utility>
 #include <vector>
 
 #include "check.hpp"
+#include "sampling/top_k.hpp"
 #include "simd/dispatch.hpp"
 
 namespace {
@@ -57,6 +62,157 @@ TEST(gumbel_functions_are_accurate_everywhere) {
   check(GumbelFunction::truncate, [](long double g) {
     const long double result = std::min(g, 0.0L) - std::log1p(std::exp(-std::abs(g)));
     return std::pair(result, -result);
+  });
+}
+
+TEST(sort_by_grade) {
+  std::mt19937 random(2);
+  for (std::size_t count = 1; count <= kMostGraded; count += 1 + count / 9) {
+    std::vector<double> values(divide_up(count, kLine) * kLine, -kInfinity);
+    for (std::size_t i = 0; i < count; ++i) {
+      values[i] = random() % 50 ? random() % 1000 : random() % 2 ? kInfinity : -kInfinity;
+    }
+    std::vector<std::uint32_t> order(count);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater{}, [&](std::size_t i) { return values[i]; });
+    SortKeys sorted;
+    kernels().sort_by_grade(values.data(), count, sorted);
+    for (std::size_t i = 0; i < count; ++i) CHECK(sorted.keys[i] % kMostGraded == order[i]);
+  }
+}
+
+TEST(the_sort_is_stable_on_any_values) {
+  std::mt19937 random(3);
+  std::normal_distribution<double> normal;
+  const std::function<double(double)> shapes[] = {
+      [](double x) { return x; },
+      [](double x) { return std::round(x); },
+      [](double x) { return x > 3    ? 1e9
+                            : x < -1 ? -1e30
+                                     : x; },
+      [](double x) { return x > 3.5 ? x : -kInfinity; },
+      [](double x) { return std::ldexp(x, static_cast<int>(600 * x)); },
+      [](double x) { return x * 1e-320; }};
+  TopK top_k;
+  for (const auto& shape : shapes) {
+    for (const std::size_t count : {2, 24, 25, 700, 4096, 4097, 30'000}) {
+      std::vector<double> values(count);
+      std::vector<Ranked> items;
+      for (double& value : values) items.emplace_back(value = shape(normal(random)), items.size());
+      auto expected = items;
+      std::ranges::stable_sort(expected, std::greater{}, &Ranked::value);
+      for (const std::size_t k : {std::size_t{1}, count / 9 + 1, count / 2, count}) {
+        const auto is_best = [&](std::span<const Ranked> found) {
+          return std::ranges::equal(found, std::span(expected).first(k), {}, &Ranked::index,
+                                    &Ranked::index);
+        };
+        auto sorted = items;
+        top_k.sort(sorted, k);
+        CHECK(is_best(std::span(sorted).first(k)));
+        const Values row(values.data(), count, DType::float64);
+        CHECK(is_best(top_k.select(row, k)));
+        double& spoiled = values[random() % count];
+        const double kept = std::exchange(spoiled, std::nan(""));
+        CHECK(top_k.select(row, k).empty());
+        spoiled = kept;
+      }
+    }
+  }
+}
+
+// Rows of a few distinct values, which every dtype holds exactly. They end where the memory does.
+struct TiedRows {
+  TiedRows(std::size_t rows, std::size_t size, DType dtype, std::mt19937& random)
+      : stride((size + 3) * item_size(dtype)), memory(rows * stride - 3 * item_size(dtype)) {
+    block = {{memory.data(), size, dtype}, static_cast<std::ptrdiff_t>(stride), rows};
+    for (std::size_t r = 0; r < rows; ++r) {
+      for (std::size_t i = 0; i < size; ++i) set(r, i, kLevels[random() % (r % 6 + 2)]);
+    }
+  }
+
+  // A value as a float, a float16 and a bfloat16.
+  struct Level {
+    float value;
+    std::uint16_t float16, bfloat16;
+  };
+  static constexpr Level kNan{std::numeric_limits<float>::quiet_NaN(), 0x7e00, 0x7fc0};
+  static constexpr Level kLevels[] = {{-HUGE_VALF, 0xfc00, 0xff80}, {0, 0, 0},
+                                      {-0.0f, 0x8000, 0x8000},      {1, 0x3c00, 0x3f80},
+                                      {-2, 0xc000, 0xc000},         {2, 0x4000, 0x4000},
+                                      {4, 0x4400, 0x4080}};
+
+  void set(std::size_t r, std::size_t i, const Level& level) {
+    const DType dtype = block.first.dtype;
+    const double wide = level.value;
+    const void* sources[] = {&level.float16, &level.bfloat16, &level.value, &wide};
+    std::memcpy(&memory[r * stride + i * item_size(dtype)], sources[static_cast<int>(dtype)],
+                item_size(dtype));
+  }
+
+  Values row(std::size_t r) const {
+    return {&memory[r * stride], block.first.size, block.first.dtype};
+  }
+
+  std::vector<std::int64_t> order(std::size_t r) const {
+    std::vector<std::int64_t> indices(block.first.size);
+    std::iota(indices.begin(), indices.end(), 0);
+    std::ranges::stable_sort(indices, std::greater{}, [&](std::size_t i) { return row(r)[i]; });
+    return indices;
+  }
+
+  std::size_t stride;
+  std::vector<std::byte> memory;
+  RowBlock block;
+};
+
+template <class Check>
+void for_tied_rows(std::initializer_list<std::size_t> sizes, const Check& check) {
+  std::mt19937 random(4);
+  for (const DType dtype : {DType::float16, DType::bfloat16, DType::float32, DType::float64}) {
+    for (const std::size_t size : sizes) {
+      for (const std::size_t count : {1, 9, 16}) {
+        TiedRows rows(count, size, dtype, random);
+        check(rows, size, random);
+      }
+    }
+  }
+}
+
+TEST(first_highest) {
+  for_tied_rows({1, 15, 16, 17, 33, 512, 513, 1500},
+                [](TiedRows& rows, std::size_t size, auto& random) {
+                  for (std::size_t r = 0; r < rows.block.rows; ++r) {
+                    if (r % 2)
+                      rows.set(r, r == 1 ? size - 1 : random() % size, TiedRows::kLevels[6]);
+                    CHECK(std::cmp_equal(kernels().first_highest(rows.row(r)), rows.order(r)[0]));
+                    rows.set(r, r == 2 ? size - 1 : random() % size, TiedRows::kNan);
+                    CHECK(kernels().first_highest(rows.row(r)) == size);
+                  }
+                });
+}
+
+TEST(select_across) {
+  for_tied_rows({1, 2, 15, 16, 17, 50, 128}, [](TiedRows& rows, std::size_t size, auto& random) {
+    ColumnMemory staged, best;
+    const std::size_t count = rows.block.rows;
+    std::vector<std::int64_t> indices(count * size);
+    const Values columns = kernels().to_columns(rows.block, staged);
+    for (std::size_t k = 1; k <= size; k += k < 6 ? 1 : std::max<std::size_t>(size - k, 1)) {
+      CHECK(kernels().select_across(columns, count, k, indices.data(), best.bytes) == 0);
+      for (std::size_t r = 0; r < count; ++r) {
+        const auto order = rows.order(r);
+        for (std::size_t j = 0; j < k; ++j) {
+          const double value = Values(best.bytes, count * k, columns.dtype)[r * k + j];
+          CHECK(indices[r * k + j] == order[j] && value == rows.row(r)[order[j]]);
+          CHECK(std::signbit(value) == std::signbit(rows.row(r)[order[j]]));
+        }
+      }
+    }
+    const std::size_t bad = random() % count;
+    rows.set(bad, random() % size, TiedRows::kNan);
+    const std::uint32_t with_nan = kernels().select_across(kernels().to_columns(rows.block, staged),
+                                                           count, 1, indices.data(), best.bytes);
+    CHECK(with_nan % (1u << count) == 1u << bad);
   });
 }
 
