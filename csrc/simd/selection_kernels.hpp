@@ -1,6 +1,7 @@
 // Kernels that find a row's highest values. kernels.hpp says what each one does.
 #pragma once
 
+#include "simd/compress.hpp"
 #include "simd/weigher.hpp"
 
 namespace sbs {
@@ -137,49 +138,6 @@ void rank(const double* values, std::size_t count, std::uint32_t* places) {
       places[i] = shared + tied[shared]++;
     }
   }
-}
-
-// The positions of each byte's set bits, lowest first.
-struct SetBits {
-  std::uint8_t positions[256][8];
-
-  consteval SetBits() : positions{} {
-    for (int byte = 0; byte < 256; ++byte) {
-      for (std::uint8_t bit = 0, count = 0; bit < 8; ++bit) {
-        if (byte >> bit & 1) positions[byte][count++] = bit;
-      }
-    }
-  }
-};
-
-// Appends the columns of `line` that are set in `columns`. It may write a whole line.
-template <class Real>
-XSIMD_INLINE std::size_t append_columns(const Line<Real>& line, std::uint32_t columns, Real* to) {
-#if defined(SBS_ISA_avx512)
-  if constexpr (sizeof(Real) == 4) {
-    const __m512 values = line.parts[0];  // the zeroing form waits for its output register on Zen
-    _mm512_storeu_ps(to, _mm512_mask_compress_ps(values, static_cast<__mmask16>(columns), values));
-    return __builtin_popcount(columns);
-  }
-#elif defined(SBS_ISA_avx2)
-  if constexpr (sizeof(Real) == 4) {
-    static constexpr SetBits kSetBits;
-    std::size_t count = 0;
-    for (const Batch<float>& part : line.parts) {
-      const __m256i lanes =
-          _mm256_cvtepu8_epi32(_mm_loadu_si64(kSetBits.positions[columns & 0xff]));
-      _mm256_storeu_ps(to + count, _mm256_permutevar8x32_ps(part, lanes));
-      count += __builtin_popcount(columns & 0xff);
-      columns >>= 8;
-    }
-    return count;
-  }
-#endif
-  Real values[kLine];
-  line.store(values);
-  std::size_t count = 0;
-  for (; columns; columns &= columns - 1) to[count++] = values[lowest_bit(columns)];
-  return count;
 }
 
 // Sums `term(i)` over the lines of `size` values, a tile at a time so that floats stay accurate.
