@@ -16,8 +16,9 @@ struct Logits {
   const Values* ragged = nullptr;      // every row, when their sizes differ
   const std::uint8_t* done = nullptr;  // nonzero for a row whose prefix is complete
 
-  Values row(std::size_t index) const {
-    if (ragged) return ragged[index];
+  Values row(std::size_t index) const { return ragged ? ragged[index] : row_of_matrix(index); }
+
+  Values row_of_matrix(std::size_t index) const {
     const std::ptrdiff_t offset = static_cast<std::ptrdiff_t>(index) * stride;
     return {static_cast<const std::byte*>(first.data) + offset, first.size, first.dtype};
   }

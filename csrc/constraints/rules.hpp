@@ -21,14 +21,21 @@ class EndTokens {
   EndTokens() = default;
   // They are distinct and sorted.
   explicit EndTokens(std::vector<std::uint32_t> tokens)
-      : owner_(std::make_shared<std::vector<std::uint32_t>>(std::move(tokens))), all_(*owner_) {}
+      : owner_(std::make_shared<std::vector<std::uint32_t>>(std::move(tokens))), all_(*owner_) {
+    if (!all_.empty()) lowest_ = all_.front(), highest_ = all_.back();
+  }
 
   std::span<const std::uint32_t> all() const { return all_; }
-  bool contains(std::uint32_t token) const { return std::ranges::binary_search(all_, token); }
+  bool contains(std::uint32_t token) const {
+    // A search's branches would be mispredicted, and there are seldom more than two.
+    return all_.size() <= 2 ? (token == lowest_) | (token == highest_)
+                            : std::ranges::binary_search(all_, token);
+  }
 
  private:
   std::shared_ptr<const std::vector<std::uint32_t>> owner_;
   std::span<const std::uint32_t> all_;
+  std::uint32_t lowest_ = 0xffffffff, highest_ = 0xffffffff;
 };
 
 struct Rules {

@@ -28,9 +28,9 @@ void Shaper::check_trie_fits(const Prefixes& prefixes, std::size_t begin, std::s
     const Prefix prefix = prefixes[place];
     if (!prefix.live() || logits_.is_done(prefix.row)) continue;
     // Rows of one size answer for the whole depth, so that the error does not depend on luck.
-    const std::uint32_t highest = logits_.ragged
-                                      ? follow(prefix, trie_->child_count(prefix.state) - 1).token
-                                      : trie_->highest_token(prefix.length);
+    const std::uint32_t highest =
+        logits_.ragged ? follow(prefix.state, trie_->child_count(prefix.state) - 1).token
+                       : trie_->highest_token(prefix.length);
     const std::size_t size = logits_.row(prefix.row).size;
     if (highest < size) continue;
     throw InvalidRow(prefix.row, "have a vocabulary of " + std::to_string(size) +

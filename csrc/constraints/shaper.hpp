@@ -44,6 +44,9 @@ class Shaper {
   Shaper(const Rules& rules, const Logits& logits, Workers& workers)
       : rules_(rules), trie_(rules.constraint.get()), logits_(logits), workers_(workers) {}
 
+  // Whether every row at this depth is searched as it is.
+  bool leaves_rows_raw(std::uint32_t depth) const { return !trie_ && depth >= rules_.min_length; }
+
   // The parent's row, whose floor holds unless its masks need judging. It may lie in `memory`.
   ShapedRow row_of(const Prefix& parent, Buffer<double>& memory, ShapingScratch& scratch) const {
     const Values raw = logits_.row(parent.row);
@@ -67,15 +70,15 @@ class Shaper {
     return judge(row, reads, scratch, scan);
   }
 
-  Edge follow(const Prefix& parent, std::uint32_t index) const {
+  Edge follow(std::uint32_t state, std::uint32_t index) const {
     if (!trie_) return {index, 0, rules_.end_tokens.contains(index)};
-    const Trie::Node node = trie_->child(parent.state, index);
+    const Trie::Node node = trie_->child(state, index);
     return {trie_->token(node), node, trie_->child_count(node) == 0};
   }
 
-  // Whether the edge is among its row's banned indices.
-  bool bans(const Prefix& parent, const Edge& edge) const {
-    return parent.length < rules_.min_length && rules_.end_tokens.contains(edge.token);
+  // Whether the edge is among the banned indices of a row at this depth.
+  bool bans(std::uint32_t depth, const Edge& edge) const {
+    return depth < rules_.min_length && rules_.end_tokens.contains(edge.token);
   }
 
   // A token's index in the allowed logits; past their end if it is not there.

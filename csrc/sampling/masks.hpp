@@ -32,6 +32,9 @@ class Masks {
     return max < judged_below_ && dtype != DType::float16;
   }
 
+  // No row with this maximum or more needs it.
+  double judged_below() const { return judged_below_; }
+
   // Whether judging a row with exactly this maximum would leave its floor as it is.
   bool is_settled(double max, DType) const;
 

@@ -4,9 +4,9 @@ namespace sbs {
 
 void Tiles::scan(Values row, const Softmax& softmax, Workers& workers) {
   if (row.size <= kTile) {
-    hold_one(-kInfinity, 0);
-    kernels().scan(row, softmax, &max_, &total_);
-    return;
+    TileWeights tile;  // its sum has the bits that a lane of the short-row kernels would give
+    kernels().weigh(row, nullptr, softmax, tile);
+    return hold_one(tile.max, tile.sum);
   }
   count_ = divide_up(row.size, kTile);
   const std::size_t padded = divide_up(count_, kLine) * kLine;

@@ -80,7 +80,7 @@ struct Normalizer {
   }
 
   double log_prob(double logit, const Softmax& softmax) const {
-    return (logit - max) * softmax.inverse_temperature - log_total;
+    return log_softmax(logit, max, softmax.inverse_temperature, log_total);
   }
 };
 

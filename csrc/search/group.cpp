@@ -18,7 +18,9 @@ void Group::add(const Input& input, std::uint32_t row) {
   Prefix root = root_of(input);
   root.row = row;
   root.status = input.max_length == 0 ? Status::cut_off : Status::live;
-  record(root, input.start_token, 0);
+  root.node = history_.add({0, kNoNode, input.start_token});
+  if (setting_.records_scores) scores_.push_back(root.score);
+  depth_ = 0;
   inputs_.push_back(input);
   endings_.emplace_back();
   if (input.k > 0) prefixes_.push_back(root);
@@ -37,7 +39,7 @@ void Group::adopt(const Input& input, std::span<const Prefix> parents, std::size
   prefixes_.resize(0);
   for (Prefix parent : parents) {
     parent.node = root + 1 + parent.row;
-    parent.length = 1;
+    parent.length = depth_ = 1;
     prefixes_.push_back(parent);
   }
   beams_.back().end = prefixes_.size();
@@ -61,7 +63,9 @@ void Group::cut_off() {
 // An earlier try at this step may have failed midway.
 void Group::begin_next() {
   next_beams_.clear();
-  reopen(committed_nodes_);
+  next_.resize(0);
+  history_.truncate(committed_nodes_);
+  if (setting_.records_scores) scores_.resize(committed_nodes_);
   leaves_.resize(committed_leaves_);
   next_row_count_ = 0;
   // Waiting for the history to double, and for many steps, keeps the cost of a node constant.
@@ -82,10 +86,43 @@ void Group::free_abandoned_nodes() {
   abandoned_ = 0;
 }
 
-void Group::reopen(std::size_t nodes) {
-  history_.truncate(nodes);
-  if (setting_.records_scores) scores_.resize(nodes);
-  next_.resize(next_beams_.empty() ? 0 : next_beams_.back().end);
+void Group::append(std::span<const Choice> choices, const Input& input, const Shaper& given) {
+  // Local copies, since the compiler cannot tell that the loop's stores leave the originals alone.
+  const Shaper shaper = given;
+  const std::size_t begin = next_.size();
+  const std::uint32_t length = depth_ + 1;
+  const Status going_on = length == input.max_length ? Status::cut_off : Status::live;
+  auto node = static_cast<NodeId>(history_.size());
+  next_.resize(begin + choices.size());
+  Node* nodes = history_.append(choices.size());
+  const PrefixColumns parents = prefixes_, next = next_;
+  std::size_t place = begin;
+  for (const auto [score, token_log_prob, parent, index] : choices) {
+    next.score[place] = score;
+    next.row[place] = parents.row[parent];
+    if (index < Choice::kLeaf) [[likely]] {
+      const Edge edge = shaper.follow(parents.state[parent], index);
+      *nodes++ = {token_log_prob, parents.node[parent], static_cast<std::int32_t>(edge.token)};
+      next.log_prob[place] = parents.log_prob[parent] + token_log_prob;
+      next.noise[place] = parents.noise[parent].of_child(edge.token);
+      next.node[place] = node++;
+      next.length[place] = length;
+      next.state[place] = edge.state;
+      next.status[place] = edge.ends ? Status::finished : going_on;
+    } else {
+      next.log_prob[place] = parents.log_prob[parent];
+      next.node[place] = parents.node[parent];
+      next.length[place] = parents.length[parent];
+      next.status[place] =
+          index == Choice::kLeaf ? parents.status[parent] : Status(index - Choice::kLeaf);
+    }
+    ++place;
+  }
+  history_.truncate(node);
+  if (!setting_.records_scores) return;
+  for (const Choice& choice : choices) {
+    if (choice.index < Choice::kLeaf) scores_.push_back(choice.score);
+  }
 }
 
 void Group::close(const Beam& beam, double threshold) {
@@ -109,6 +146,7 @@ void Group::retire(std::uint32_t input, Prefixes& prefixes, std::uint32_t begin,
 void Group::commit() noexcept {
   std::swap(prefixes_, next_);
   beams_.swap(next_beams_);
+  ++depth_;
   mark_committed();
 }
 

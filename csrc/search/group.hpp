@@ -25,6 +25,26 @@ struct Beam {
   double threshold;          // the best Gumbel ever left out
 };
 
+// A member of the next beam.
+struct Choice {
+  // In place of an index, these keep the parent itself: as it is, or as a new leaf.
+  static constexpr std::uint32_t kLeaf = 0x80000000,
+                                 kFinished = kLeaf + std::uint32_t(Status::finished),
+                                 kDeadEnd = kLeaf + std::uint32_t(Status::dead_end);
+
+  double score;
+  double token_log_prob;
+  std::uint32_t parent;  // its place
+  std::uint32_t index;   // in the parent's shaped row
+};
+
+// What a stochastic step makes of one beam.
+struct Selection {
+  std::span<const Choice> choices;  // best first
+  double threshold;
+  std::size_t overtaken_parents;
+};
+
 // What stochastic and deterministic search have in common. A step has two phases, so that bad
 // logits for any input leave the whole batch as it was.
 class Group {
@@ -56,6 +76,7 @@ class Group {
     return row_nanoseconds(logits.first.size);
   }
 
+  std::uint32_t depth() const { return depth_; }  // the length of the live prefixes
   std::size_t first_input() const { return setting_.first_input; }
   std::span<const Input> inputs() const { return inputs_; }
   std::span<const Beam> beams() const { return beams_; }
@@ -76,33 +97,8 @@ class Group {
   virtual void cut_off_beams() = 0;
   void close(const Beam&, double threshold = -kInfinity);
 
-  // Forgets the prefixes of the beam that is not closed, and the nodes after these.
-  void reopen(std::size_t nodes);
-
-  // The length of the live prefixes, of which there must be one.
-  std::uint32_t depth() const {
-    std::size_t place = 0;
-    while (!prefixes_.is_live(place)) ++place;
-    return prefixes_.length[place];
-  }
-
-  // The child along an edge. It has its parent's node and score until it is recorded.
-  static Prefix child_of(const Prefix& parent, const Edge& edge, double token_log_prob,
-                         const Input& input) {
-    Prefix child = parent;
-    child.log_prob += token_log_prob;
-    child.length += 1;
-    child.state = edge.state;
-    child.status = edge.ends                          ? Status::finished
-                   : child.length == input.max_length ? Status::cut_off
-                                                      : Status::live;
-    return child;
-  }
-
-  void record(Prefix& child, std::int32_t token, double token_log_prob) {
-    child.node = history_.add({token_log_prob, child.node, token});
-    if (setting_.records_scores) scores_.push_back(child.score);
-  }
+  // Appends the prefixes that the choices stand for.
+  void append(std::span<const Choice>, const Input&, const Shaper&);
 
   // Says that at most this many nodes have lost their last prefix. They are freed once that may be
   // half of all. A search that keeps tables by node must not call it.
@@ -113,6 +109,7 @@ class Group {
   std::vector<Beam> beams_;
   Prefixes prefixes_, next_;  // beam after beam
   History history_;
+  Column<Choice> choices_;  // for the beam at hand
 
  private:
   struct Ending {
@@ -128,6 +125,7 @@ class Group {
 
   std::vector<Beam> next_beams_;
   std::size_t next_row_count_ = 0;
+  std::uint32_t depth_ = 0;
   Column<double> scores_;
   Column<Leaf> leaves_;                         // of the inputs that have ended
   std::vector<Ending> endings_;                 // by input

@@ -12,57 +12,141 @@ bool ranks_higher(const Leaf& a, const Leaf& b) {
 
 }  // namespace
 
-class LikeliestGroup::LikeliestMerge : Merge<LikeliestMerge, RankedRow> {
+// One beam's step. It is shown the children, likeliest first, for as long as it wants more.
+class LikeliestGroup::Intake {
  public:
-  LikeliestMerge(LikeliestGroup& group, const Beam& beam, const Penalties& penalties,
-                 const Logits& logits, Team& team, Workspace& workspace)
-      : Merge(group, beam, group.first_candidate(beam), logits, team, workspace, workspace.ranked),
-        group_(group),
+  Intake(LikeliestGroup& group, const Beam& beam, const Penalties& penalties, const Logits& logits,
+         Workers& workers)
+      : group_(group),
         beam_(beam),
-        next_(group.next_),
-        first_child_(next_.size()),
-        k_(input_.k),
-        softmax_(input_.rules->softmax),
-        is_last_step_(parents_.length[beam.begin] + 1 == input_.max_length),
+        input_(group.inputs_[beam.input]),
+        shaper_(*input_.rules, logits, workers),
+        parents_(group.prefixes_),
+        live_end_(group.first_candidate(beam)),
+        is_last_step_(group.depth() + 1 == input_.max_length),
         penalties_(penalties),
         stopping_(group.options_.stopping),
         kindest_penalty_(stopping_ == Stopping::when_hopeless
                              ? std::max(penalties.of_children, group.penalty_at(input_.max_length))
                              : penalties.of_children),
         prunes_(stopping_ == Stopping::when_hopeless && group.options_.normalize),
-        candidates_(beam.end - end_),
-        to_beat_(candidates_ == k_ ? parents_.score[beam.end - 1] : kNothing) {}
-
-  [[gnu::flatten]] void run() {
-    for (std::uint32_t place = beam_.begin; logits_.done && place < end_; ++place) {
-      if (is_done(place)) nominate(parents_[place], Status::finished, penalties_.of_parents);
+        candidates_(beam.end - live_end_),
+        to_beat_(candidates_ == input_.k ? parents_.score[beam.end - 1] : kNothing) {
+    group.choices_.clear();
+    for (std::uint32_t place = beam.begin; logits.done && place < live_end_; ++place) {
+      if (!logits.is_done(parents_.row[place])) continue;
+      group.nominate(parents_[place], Status::finished, penalties.of_parents);
+      ++candidates_;
     }
-    Merge::run();
-    const auto candidates = group_.rank_candidates(beam_, end_);
-    if (candidates.size() == k_) to_beat_ = candidates.back().score;
-    std::uint32_t end = next_.size();
-    while (end > first_child_ && is_hopeless(next_.log_prob[end - 1])) --end;
-    const bool stops =
-        end == first_child_ || is_full() || falls_short(next_.log_prob[first_child_]);
-    next_.resize(stops ? first_child_ : end);
-    for (const Leaf& candidate : candidates) next_.push_back(Prefix::of(candidate));
   }
+
+  std::uint32_t live_end() const { return live_end_; }
+
+  // In the last step, nothing after the best k children can matter.
+  std::size_t wanted() const {
+    return input_.k - (is_last_step_ || is_full() ? std::min(taken_, input_.k) : live_);
+  }
+
+  // Whether nothing that starts with this log-probability can enter the best k. All that ranks
+  // below it is hopeless too, so dropping it changes no result and spares the model a row.
+  bool is_hopeless(double log_prob) const { return prunes_ && falls_short(log_prob); }
+
+  void consider(const Choice& child) {
+    const Edge edge = shaper_.follow(parents_.state[child.parent], child.index);
+    if (shaper_.bans(group_.depth(), edge)) return;
+    const bool ends = edge.ends || is_last_step_, is_among_best = taken_++ < input_.k;
+    if (ends && !is_among_best) return;
+    ++(ends ? candidates_ : live_);
+    group_.choices_.push_back(child);
+  }
+
+  // Considers children from a list, or returns false and changes nothing if it is too short.
+  bool consider(const Shortlist& list) {
+    const std::uint32_t candidates = candidates_;
+    for (const Choice& child : list.children) {
+      if (is_hopeless(child.score)) return true;
+      consider(child);
+      if (wanted() == 0) return true;
+    }
+    if (list.is_complete) return true;
+    candidates_ = candidates;
+    taken_ = live_ = 0;
+    group_.choices_.clear();
+    return false;
+  }
+
+  void append_next_beam() {
+    Prefixes& next = group_.next_;
+    const std::uint32_t begin = next.size();
+    group_.append(group_.choices_, input_, shaper_);
+    if (live_ < group_.choices_.size()) nominate_ended(begin);
+    const auto candidates = group_.rank_candidates(beam_, live_end_);
+    if (candidates.size() == input_.k) to_beat_ = candidates.back().score;
+    std::uint32_t end = begin + live_;
+    while (end > begin && is_hopeless(next.log_prob[end - 1])) --end;
+    const bool stops = end == begin || is_full() || falls_short(next.log_prob[begin]);
+    next.resize(stops ? begin : end);
+    for (const Leaf& candidate : candidates) next.push_back(Prefix::of(candidate));
+    group_.close(beam_);
+  }
+
+ private:
+  // No score is at or below it.
+  static constexpr double kNothing = std::numeric_limits<double>::quiet_NaN();
+
+  bool is_full() const { return stopping_ == Stopping::at_once && candidates_ >= input_.k; }
+  bool falls_short(double log_prob) const { return log_prob / kindest_penalty_ <= to_beat_; }
+
+  // Leaves the live children at the front.
+  void nominate_ended(std::uint32_t begin) {
+    Prefixes& next = group_.next_;
+    for (std::uint32_t place = begin, kept = begin; place < next.size(); ++place) {
+      const Prefix child = next[place];
+      if (!child.live()) {
+        group_.nominate(child, child.status, penalties_.of_children);
+      } else if (kept++ < place) {
+        next.set(kept - 1, child);
+      }
+    }
+  }
+
+  LikeliestGroup& group_;
+  const Beam& beam_;
+  const Input input_;
+  const Shaper shaper_;
+  const Prefixes& parents_;
+  const std::uint32_t live_end_;
+  const bool is_last_step_;
+  const Penalties penalties_;
+  const Stopping stopping_;
+  const double kindest_penalty_;  // that the stopping rule grants a live prefix
+  const bool prunes_;
+  std::uint32_t candidates_;  // old and new
+  double to_beat_;            // the score of the k-th candidate
+  std::uint32_t taken_ = 0, live_ = 0;
+};
+
+// Finds the likeliest children of rows of any kind.
+class LikeliestGroup::LikeliestMerge : Merge<LikeliestMerge, RankedRow> {
+ public:
+  LikeliestMerge(const LikeliestGroup& group, const Beam& beam, Intake& intake,
+                 const Logits& logits, Team& team, Workspace& workspace)
+      : Merge(group, beam, intake.live_end(), logits, team, workspace, workspace.ranked),
+        intake_(intake),
+        softmax_(input_.rules->softmax),
+        normalize_(group.options_.normalize) {}
+
+  [[gnu::flatten, gnu::noinline]] void run() { Merge::run(); }
 
  private:
   friend Merge;
   using Offer = sbs::Offer<RankedRow>;
 
-  // No score is at or below it.
-  static constexpr double kNothing = std::numeric_limits<double>::quiet_NaN();
-
-  // In the last step, nothing after the best k children can matter.
-  std::size_t wanted() const {
-    return k_ - (is_last_step_ || is_full() ? std::min(taken_, k_) : next_.size() - first_child_);
-  }
+  std::size_t wanted() const { return intake_.wanted(); }
 
   // Values that are not normalised may exceed 0, so then every row is read.
   double bound(std::uint32_t place) const {
-    return group_.options_.normalize ? parents_.log_prob[place] : kInfinity;
+    return normalize_ ? parents_.log_prob[place] : kInfinity;
   }
 
   static bool wins_tie(const Offer& a, const Offer& b) { return a.parent < b.parent; }
@@ -76,13 +160,13 @@ class LikeliestGroup::LikeliestMerge : Merge<LikeliestMerge, RankedRow> {
     const double log_prob = best_log_prob(row);
     const std::uint32_t index = row.children.take();
     offer_best(offer.parent, row);
-    consider(parents_[offer.parent], index, log_prob);
+    intake_.consider({offer.score, log_prob, offer.parent, index});
   }
 
   void offer_best(std::uint32_t place, RankedRow& row) {
     const double log_prob = parents_.log_prob[place] + best_log_prob(row);
     const bool possible = row.children.best() >= row.floor && log_prob > -kInfinity;
-    if (!possible || is_hopeless(log_prob)) return release(row);
+    if (!possible || intake_.is_hopeless(log_prob)) return release(row);
     offer({.score = log_prob, .parent = place, .row = &row});
   }
 
@@ -90,82 +174,52 @@ class LikeliestGroup::LikeliestMerge : Merge<LikeliestMerge, RankedRow> {
     return row.normalizer.log_prob(row.children.best(), softmax_);
   }
 
-  // Decides on the likeliest child that is left.
-  void consider(const Prefix& parent, std::uint32_t index, double log_prob) {
-    const Edge edge = shaper_.follow(parent, index);
-    if (shaper_.bans(parent, edge)) return;
-    Prefix child = child_of(parent, edge, log_prob, input_);
-    child.score = child.log_prob;
-    const bool among_best = taken_++ < k_;
-    if (!child.live() && !among_best) return;
-    group_.record(child, static_cast<std::int32_t>(edge.token), log_prob);
-    child.live() ? next_.push_back(child) : nominate(child, child.status, penalties_.of_children);
-  }
-
-  void nominate(const Prefix& candidate, Status status, double penalty) {
-    group_.nominate(candidate, status, penalty);
-    ++candidates_;
-  }
-
-  // Stopping
-
-  bool is_full() const { return stopping_ == Stopping::at_once && candidates_ >= k_; }
-
-  bool falls_short(double log_prob) const { return log_prob / kindest_penalty_ <= to_beat_; }
-
-  // Whether nothing that starts with this log-probability can enter the best k. All that ranks
-  // below it is hopeless too, so dropping it changes no result and spares the model a row.
-  bool is_hopeless(double log_prob) const { return prunes_ && falls_short(log_prob); }
-
-  // Reading rows
-
   bool reads_row(std::uint32_t place) const { return !is_done(place); }
 
   void read(const Prefix& parent, RankedRow& row, Workspace& own) const {
     // The whole row is normalised, so that a constraint cannot raise a score.
-    const bool normalize = group_.options_.normalize;
-    const auto scan = [&, normalize](const ShapedRow& shaped) {
+    const auto scan = [&](const ShapedRow& shaped) {
       Tiles& tiles = own.tiles;
-      tiles.scan(normalize ? shaped.raw : shaped.allowed,
-                 softmax_.with_floor(normalize ? shaped.floor : kInfinity), team_.workers);
+      tiles.scan(normalize_ ? shaped.raw : shaped.allowed,
+                 softmax_.with_floor(normalize_ ? shaped.floor : kInfinity), team_.workers);
       const double max = tiles.max_if_valid();
       if (!tiles.valid()) return max;
       row.floor = shaped.floor;
-      row.normalizer = normalize ? Normalizer::of(tiles) : Normalizer{};
-      if (normalize && shaped.allowed.data != shaped.raw.data) {
+      row.normalizer = normalize_ ? Normalizer::of(tiles) : Normalizer{};
+      if (normalize_ && shaped.allowed.data != shaped.raw.data) {
         tiles.scan_maxima(shaped.allowed, team_.workers);
       }
       row.children.open(shaped.allowed, tiles);
       return max;
     };
-    const auto reads = normalize ? Shaper::Reads::raw : Shaper::Reads::allowed;
+    const auto reads = normalize_ ? Shaper::Reads::raw : Shaper::Reads::allowed;
     row.fault = shaper_.shape(parent, reads, row.allowed, own.shaping, scan);
   }
 
-  LikeliestGroup& group_;
-  const Beam& beam_;
-  Prefixes& next_;
-  const std::uint32_t first_child_;
-  const std::size_t k_;
+  Intake& intake_;
   const Softmax& softmax_;
-  const bool is_last_step_;
-  const Penalties penalties_;
-  const Stopping stopping_;
-  const double kindest_penalty_;  // that the stopping rule grants a live prefix
-  const bool prunes_;
-  std::size_t candidates_;  // old and new
-  double to_beat_;          // the score of the k-th candidate
-  std::size_t taken_ = 0;
+  const bool normalize_;
 };
 
 void LikeliestGroup::merge_beams(const Logits& logits, Team& team, Workspace& workspace) {
-  const std::uint32_t depth = this->depth();
-  const Penalties penalties{logits.done ? penalty_at(depth) : 1, penalty_at(depth + 1)};
+  const Penalties penalties{logits.done ? penalty_at(depth()) : 1, penalty_at(depth() + 1)};
   nominees_.clear();
-  abandon(std::size_t{depth} * (prefixes_.size() - beams_.size()));
-  for (const Beam& beam : beams_) {
-    LikeliestMerge(*this, beam, penalties, logits, team, workspace).run();
-    close(beam);
+  abandon(std::size_t{depth()} * (prefixes_.size() - beams_.size()));
+  Sieve* sieve = Sieve::suits(logits) ? &workspace.sieve.get() : nullptr;
+  if (sieve) sieve->scan(*this, logits, options_.normalize);
+  for (std::size_t number = 0; number < beams_.size(); ++number) {
+    const Beam& beam = beams_[number];
+    const Input& input = inputs_[beam.input];
+    Intake intake(*this, beam, penalties, logits, team.workers);
+    // Children that end take no place in the beam, so a few more are often needed.
+    std::size_t least = input.k + (input.rules->end_tokens.all().empty() ? 0 : input.k / 8 + 1);
+    for (;; least *= 2) {
+      const auto list =
+          sieve ? sieve->shortlist(number, least, workspace.sampling.top_k) : std::nullopt;
+      if (!list) LikeliestMerge(*this, beam, intake, logits, team, workspace).run();
+      if (!list || intake.consider(*list)) break;
+    }
+    intake.append_next_beam();
   }
 }
 

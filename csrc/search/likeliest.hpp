@@ -25,6 +25,7 @@ class LikeliestGroup final : public Group {
       : Group(setting), options_(options) {}
 
  private:
+  class Intake;
   class LikeliestMerge;
 
   // What a length divides a log-probability by, now and after the next token.

@@ -13,7 +13,19 @@ class ResumedGroup::ResumedMerge final : public StochasticMerge<ResumedMerge> {
       : StochasticMerge(group, beam, logits, team, workspace),
         earlier_(group.earlier_[beam.input]),
         traces_(group.traces_),
-        next_(group.next_) {}
+        resumed_(group) {}
+
+  void append_next_beam(const Beam& beam) {
+    const std::size_t begin = resumed_.next_.size();
+    const Selection best = run();
+    resumed_.append(best.choices, input_, shaper_);
+    for (const auto& [choice, share] : new_dead_ends_) {
+      resumed_.next_.status[begin + choice] = Status::dead_end;
+      resumed_.next_.log_prob[begin + choice] +=
+          std::log(std::max(share, std::numeric_limits<double>::min()));
+    }
+    resumed_.close(beam, best.threshold);
+  }
 
   void start(const Prefix& parent, ChildStream& children, Workspace& own) const {
     const NodeId drawn = traces_[parent.node].drawn;
@@ -76,8 +88,8 @@ class ResumedGroup::ResumedMerge final : public StochasticMerge<ResumedMerge> {
     const Node& node = earlier_.history()[offer.drawn];
     const bool is_masked = shaper_.masks(parent, node.token, workspace_.shaping);
     traces_.push_back({.draw = offer.draw, .drawn = offer.drawn, .is_masked = is_masked});
-    keep(parent, {offer.score, node.token_log_prob, shaper_.index_of(parent.state, node.token),
-                  offer.draw});
+    const std::uint32_t index = shaper_.index_of(parent.state, node.token);
+    choices_.push_back({offer.score, node.token_log_prob, offer.parent, index});
     if (is_masked) end_newest(earlier_.share_left(offer.drawn));
   }
 
@@ -85,18 +97,12 @@ class ResumedGroup::ResumedMerge final : public StochasticMerge<ResumedMerge> {
     SampledRow& row = read_now(offer.parent);
     if (!row.dead_end) return keep_newest(offer.parent, row);
     release(row);
-    Prefix parent = parents_[offer.parent];
-    parent.score = offer.score;
-    next_.push_back(parent);
+    choices_.push_back({offer.score, 0, offer.parent, Choice::kDeadEnd});
     end_newest(earlier_.next_share(drawn_at(offer.parent)));
   }
 
   // A dead end that appears on replay stands only for the share of its prefix that was left.
-  void end_newest(double share) {
-    const std::size_t place = next_.size() - 1;
-    next_.status[place] = Status::dead_end;
-    next_.log_prob[place] += std::log(std::max(share, std::numeric_limits<double>::min()));
-  }
+  void end_newest(double share) { new_dead_ends_.emplace_back(choices_.size() - 1, share); }
 
   // Removing them by token keeps draws distinct even if the logits differ on replay.
   [[gnu::noinline]] void skip_earlier_children(const Prefix& parent, NodeId drawn,
@@ -113,7 +119,8 @@ class ResumedGroup::ResumedMerge final : public StochasticMerge<ResumedMerge> {
 
   const DrawnTree& earlier_;
   Column<DrawnTree::Trace>& traces_;
-  Prefixes& next_;
+  ResumedGroup& resumed_;
+  std::vector<std::pair<std::size_t, double>> new_dead_ends_;  // a choice's number, and its share
 };
 
 Prefix ResumedGroup::root_of(const Input& input) {
@@ -126,7 +133,7 @@ Prefix ResumedGroup::root_of(const Input& input) {
 void ResumedGroup::merge_beams(const Logits& logits, Team& team, Workspace& workspace) {
   traces_.resize(history_.size());
   for (const Beam& beam : beams_) {
-    close(beam, ResumedMerge(*this, beam, logits, team, workspace).run());
+    ResumedMerge(*this, beam, logits, team, workspace).append_next_beam(beam);
   }
 }
 

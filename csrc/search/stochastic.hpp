@@ -1,7 +1,7 @@
 // Stochastic beam search (Kool, van Hoof and Welling, 2019, arXiv:1903.06059).
 #pragma once
 
-#include "search/waves.hpp"
+#include "search/group.hpp"
 
 namespace sbs {
 
@@ -24,23 +24,6 @@ class StochasticGroup : public Group {
 
  private:
   class FreshMerge;
-
-  // Appends and closes the next beam, unless it takes a merge to order it.
-  bool keep_drawn(const Beam&, const Waves&, const Waves::Drawn&, const Logits&, Workers&);
-
-  void keep_child(const Prefix& parent, const Edge& edge, double log_prob, double gumbel,
-                  const Input& input) {
-    Prefix child = child_of(parent, edge, log_prob, input);
-    child.score = gumbel;
-    child.noise = parent.noise.of_child(edge.token);
-    record(child, static_cast<std::int32_t>(edge.token), log_prob);
-    next_.push_back(child);
-  }
-
-  void keep_as_leaf(Prefix prefix, Status status) {
-    prefix.status = status;
-    next_.push_back(prefix);
-  }
 
   const bool keeps_dead_ends_;
 };

@@ -18,17 +18,18 @@ class StochasticGroup::StochasticMerge : protected Merge<Source, SampledRow> {
                   Workspace& workspace)
       : Base(group, beam, beam.end, logits, team, workspace, workspace.sampled),
         group_(group),
+        choices_(group.choices_),
         threshold_(beam.threshold),
-        full_at_(group.next_.size() + input_.k),
         // Every parent passes its Gumbel to a child, so nothing below a full beam can get in.
         bar_(beam.end - beam.begin == input_.k && group.keeps_dead_ends_
                  ? parents_.score[beam.end - 1]
-                 : -kInfinity) {}
+                 : -kInfinity) {
+    choices_.clear();
+  }
 
-  // Appends the next beam, and returns its threshold.
-  [[gnu::flatten]] double run() {
+  [[gnu::flatten]] Selection run() {
     Base::run();
-    return std::max(threshold_, this->best_left());
+    return {choices_, std::max(threshold_, this->best_left()), this->overtaken_parents()};
   }
 
  protected:
@@ -37,17 +38,17 @@ class StochasticGroup::StochasticMerge : protected Merge<Source, SampledRow> {
   using Offer = sbs::Offer<SampledRow>;
   friend Base;
 
-  std::size_t wanted() const { return full_at_ - group_.next_.size(); }
+  std::size_t wanted() const { return input_.k - choices_.size(); }
   double bound(std::uint32_t place) const { return parents_.score[place]; }
 
   // A parent's turn has come. A leaf stays in the beam; a prefix gives way to its best child.
   void visit(std::uint32_t place) {
-    if (!parents_.is_live(place)) return group_.next_.push_back(parents_[place]);
-    if (this->is_done(place)) return group_.keep_as_leaf(parents_[place], Status::finished);
+    if (!parents_.is_live(place)) return keep_parent(place, Choice::kLeaf);
+    if (this->is_done(place)) return keep_parent(place, Choice::kFinished);
     SampledRow& row = this->visited_row(place);
     if (!row.dead_end) return source().keep_newest(place, row);
     this->release(row);
-    if (group_.keeps_dead_ends_) group_.keep_as_leaf(parents_[place], Status::dead_end);
+    if (group_.keeps_dead_ends_) keep_parent(place, Choice::kDeadEnd);
   }
 
   // A later child's turn has come.
@@ -58,13 +59,12 @@ class StochasticGroup::StochasticMerge : protected Merge<Source, SampledRow> {
 
   // Keeps the child just drawn, and lets its next sibling compete.
   void keep_newest(std::uint32_t place, SampledRow& row) {
-    keep(parents_[place], row.newest);
+    choices_.push_back({row.newest.gumbel, row.newest.log_prob, place, row.newest.index});
     if (!compete({row.children.gumbel(), place, row.children.draws(), &row})) this->release(row);
   }
 
-  void keep(const Prefix& parent, const SampledRow::Child& drawn) {
-    group_.keep_child(parent, shaper_.follow(parent, drawn.index), drawn.log_prob, drawn.gumbel,
-                      input_);
+  void keep_parent(std::uint32_t place, std::uint32_t as) {
+    choices_.push_back({parents_.score[place], 0, place, as});
   }
 
   // Offers a child, unless it is sure to be left out.
@@ -116,10 +116,10 @@ class StochasticGroup::StochasticMerge : protected Merge<Source, SampledRow> {
   Source& source() { return static_cast<Source&>(*this); }
 
   StochasticGroup& group_;
+  Column<Choice>& choices_;
   double threshold_;
 
  private:
-  const std::size_t full_at_;
   const double bar_;
 };
 

@@ -1,19 +1,13 @@
 #include "search/waves.hpp"
 
-#include <ranges>
-
 namespace sbs {
-namespace {
 
-// Settling costs time in proportion to k, and until then the bar is lower than it need be.
-std::uint32_t newcomers_worth_settling(std::uint32_t k) { return std::max(k / 4, 1u); }
-
-// Only a caller that keeps its own beam can have more than k parents.
-std::uint32_t contenders_in(const Beam& beam, std::uint32_t k) {
-  return std::min(beam.end - beam.begin, k + 1);
+Waves::Waves() : firsts_{}, laters_{} {
+  for (std::size_t lane = 0; lane < kLanes; ++lane) {
+    firsts_.holdings[lane] = &holdings_[lane];
+    laters_.holdings[lane] = &holdings_[kLanes + lane];
+  }
 }
-
-}  // namespace
 
 bool Waves::suit(const Group& group, const Logits& logits) {
   if (logits.ragged || logits.first.size == 0) return false;
@@ -23,227 +17,184 @@ bool Waves::suit(const Group& group, const Logits& logits) {
 
 void Waves::draw(const Group& group, const Logits& logits, Workers& workers, TopK& sorter,
                  ShapingScratch& shaping) {
-  inputs_ = group.inputs();
-  beams_ = group.beams();
-  parents_ = &group.prefixes();
   logits_ = &logits;
   workers_ = &workers;
-  sorter_ = &sorter;
   shaping_ = &shaping;
-  plan();
-  for (std::size_t count = 0; (count = start_streams(count)) > 0; count = take_children(count)) {
-    kernels().short_rows.draw(streams_, count);
-  }
+  memory_.sorter = &sorter;
+  plan(group);
+  for (std::uint32_t beam = 0; beam < beams_.size(); ++beam) start_streams(beam);
+  if (firsts_.size > 0) draw_first_children();
+  while (laters_.size > 0) draw_later_children();
 }
 
-std::optional<Waves::Drawn> Waves::drawn(std::size_t beam) {
-  const Contest& contest = contests_[beam];
-  if (contest.is_left_to_merge) return std::nullopt;
-  if (contest.ranked < contest.count) settle(beam);
-  return Drawn{{later_.begin() + contest.first, contest.count}, contest.bar, contest.has_dead_end};
+std::optional<Selection> Waves::select(std::size_t beam, bool keeps_dead_ends) {
+  Entrant& entrant = entrants_[beam];
+  if (entrant.is_left_to_merge || (entrant.has_dead_end && !keeps_dead_ends)) return std::nullopt;
+  return entrant.contest.decide(memory_);
 }
 
-void Waves::plan() {
-  if (!owners_[0].holdings) {
-    for (std::size_t lane = 0; lane < Streams::kMost; ++lane)
-      owners_[lane].holdings = &holdings_[lane];
-  }
-  contests_.resize(beams_.size());
-  first_.resize(parents_->size());
-  const std::size_t row_size = logits_->first.size;
-  std::size_t room = 0;
+void Waves::plan(const Group& group) {
+  beams_ = group.beams();
+  parents_ = &group.prefixes();
+  depth_ = group.depth();
+  judged_below_ = -kInfinity;
   truncates_ = false;
-  for (std::size_t b = 0; b < beams_.size(); ++b) {
-    const Input& input = input_of(b);
+  firsts_.size = laters_.size = 0;
+  entrants_.resize(beams_.size());
+  const Values row = logits_->first;
+  std::size_t room = 0;
+  for (std::size_t number = 0; number < beams_.size(); ++number) {
+    const Input& input = group.inputs()[beams_[number].input];
     const Rules& rules = *input.rules;
-    const std::uint32_t parents = contenders_in(beams_[b], input.k);
-    const std::uint32_t slack = newcomers_worth_settling(input.k);
-    const bool is_short = rules.softmax.is_moderate() && (row_size <= kTile || rules.constraint);
-    contests_[b] = {
-        .bar = parents > input.k ? parents_->score[beams_[b].begin + input.k] : beams_[b].threshold,
-        .first = room,
-        .ranked = 0,
-        .count = 0,
-        .settle_at = std::max(input.k + 1 - parents, slack),
-        .is_left_to_merge = !is_short,
-        .has_dead_end = false,
-        .softmax = rules.softmax.with_floor(rules.masks.floor(logits_->first.dtype))};
-    if (is_short)
-      room += std::min<std::size_t>(input.k + 1 + slack, parents * std::min(row_size, kTile));
+    const bool is_short = rules.softmax.is_moderate() && (row.size <= kTile || rules.constraint);
+    Entrant& entrant = entrants_[number];
+    entrant = {Contest(beams_[number], input.k, *parents_, room), &rules,
+               rules.softmax.with_floor(rules.masks.floor(row.dtype)), !is_short, false};
+    if (is_short) room += entrant.contest.room(std::min<std::size_t>(row.size, kTile));
+    judged_below_ = std::max(judged_below_, rules.masks.judged_below());
     truncates_ |= rules.truncation.any();
   }
-  later_.clear();
-  later_.resize(room);
-  next_beam_ = next_place_ = 0;
+  memory_.make_room(*parents_, room);
 }
 
-// Fills the lanes from `count` on, and returns how many are then in use.
-std::size_t Waves::start_streams(std::size_t count) {
-  const std::size_t running = count;
-  while (count < Streams::kMost && next_beam_ < beams_.size()) {
-    count = start_streams_of(next_beam_, count);
-    next_beam_ += next_place_ == beams_[next_beam_].end;
-  }
-  if (truncates_) truncate(running, count);
-  return count;
-}
-
-[[gnu::always_inline]] inline std::size_t Waves::start_streams_of(std::uint32_t beam,
-                                                                  std::size_t count) {
-  Contest& contest = contests_[beam];
+[[gnu::always_inline]] inline void Waves::start_streams(std::uint32_t beam) {
+  Entrant& entrant = entrants_[beam];
+  // Local copies, since the compiler cannot tell that the loop's stores leave the originals alone.
   const Logits logits = *logits_;
-  const Shaper shaper(*input_of(beam).rules, logits, *workers_);
+  const PrefixColumns parents = *parents_;
+  const Shaper shaper(*entrant.rules, *logits_, *workers_);
+  const bool is_raw = shaper.leaves_rows_raw(depth_);
   const std::uint32_t end = beams_[beam].end;
-  const double bar = contest.bar;
-  std::uint32_t place = next_place_;
-  next_place_ = end;
-  if (contest.is_left_to_merge) return count;
-  for (; place < end && parents_->score[place] >= bar; ++place) {
-    if (count == Streams::kMost) {
-      next_place_ = place;
-      break;
+  for (std::uint32_t place = beams_[beam].begin; place < end && !entrant.is_left_to_merge;) {
+    const double bar = entrant.contest.bar();
+    if (parents.score[place] < bar) return;  // overtaken, like all that follow
+    std::size_t lane = firsts_.size;
+    for (; place < end && lane < kLanes; ++place) {
+      const bool is_live = parents.status[place] == Status::live;
+      if (!is_live || logits.is_done(parents.row[place])) {
+        memory_.firsts[place] = {parents.score[place], 0, place,
+                                 is_live ? Choice::kFinished : Choice::kLeaf};
+        continue;
+      }
+      firsts_.rows[lane] = {logits.row_of_matrix(parents.row[place]), &entrant.softmax, nullptr};
+      if (!is_raw && !shape_row(shaper, place, lane)) {
+        entrant.is_left_to_merge = true;
+        break;
+      }
+      firsts_.noise[lane] = parents.noise[place];
+      firsts_.parent_log_prob[lane] = parents.log_prob[place];
+      firsts_.gumbel[lane] = parents.score[place];
+      firsts_.bar[lane] = bar;
+      firsts_.beams[lane] = beam;
+      firsts_.places[lane++] = place;
     }
-    const Prefix parent = (*parents_)[place];
-    if (!parent.live() || logits.is_done(parent.row)) continue;
-    Holdings& holdings = *owners_[count].holdings;
-    const ShapedRow row = shaper.row_of(parent, holdings.allowed, *shaping_);
-    if (row.allowed.size > kTile || !row.bans_only_numbers()) [[unlikely]] {
-      contest.is_left_to_merge = true;
-      break;
-    }
-    streams_.rows[count] = {row.allowed, &contest.softmax, nullptr};
-    if (!row.banned.empty()) {
-      std::ranges::fill(holdings.taken, 0);
-      for (const std::uint32_t index : row.banned) Taken::add(holdings.taken, index);
-      streams_.rows[count].taken = holdings.taken;
-    }
-    streams_.noise[count] = parent.noise;
-    streams_.draw[count] = 0;
-    streams_.parent_log_prob[count] = parent.log_prob;
-    streams_.bar[count] = bar;
-    streams_.gumbel[count] = parent.score;
-    owners_[count].beam = beam;
-    owners_[count++].place = place;
+    firsts_.size = lane;
+    if (lane == kLanes) draw_first_children();
   }
-  return count;
 }
 
-void Waves::truncate(std::size_t begin, std::size_t end) {
-  Cut cuts[Streams::kMost];
+// Returns whether the row is fit for a lane.
+[[gnu::noinline]] bool Waves::shape_row(const Shaper& shaper, std::uint32_t place,
+                                        std::size_t lane) {
+  Holdings& holdings = *firsts_.holdings[lane];
+  const ShapedRow row = shaper.row_of((*parents_)[place], holdings.allowed, *shaping_);
+  if (row.allowed.size > kTile || !row.bans_only_numbers()) return false;
+  firsts_.rows[lane].logits = row.allowed;
+  if (row.banned.empty()) return true;
+  std::ranges::fill(holdings.taken, 0);
+  for (const std::uint32_t index : row.banned) Taken::add(holdings.taken, index);
+  firsts_.rows[lane].taken = holdings.taken;
+  return true;
+}
+
+void Waves::truncate_rows() {
+  Cut cuts[kLanes];
   const auto truncation_of = [&](std::size_t lane) -> const Truncation& {
-    return input_of(owners_[lane].beam).rules->truncation;
+    return entrants_[firsts_.beams[lane]].rules->truncation;
   };
-  for (std::size_t lane = begin; lane < end; ++lane) cuts[lane] = truncation_of(lane).to_cut();
-  if (begin < end) kernels().short_rows.cut(streams_.rows + begin, end - begin, cuts + begin);
-  for (std::size_t lane = begin; lane < end; ++lane) {
-    ShortRow& row = streams_.rows[lane];
-    Softmax& truncated = owners_[lane].holdings->truncated;
+  for (std::size_t lane = 0; lane < firsts_.size; ++lane) cuts[lane] = truncation_of(lane).to_cut();
+  kernels().short_rows.cut(firsts_.rows, firsts_.size, cuts);
+  for (std::size_t lane = 0; lane < firsts_.size; ++lane) {
+    ShortRow& row = firsts_.rows[lane];
+    Softmax& truncated = firsts_.holdings[lane]->truncated;
     truncated = truncation_of(lane).apply(cuts[lane], *row.softmax, row.logits.dtype);
     row.softmax = &truncated;
   }
 }
 
-// Moves the streams that go on to the first lanes, and returns their number.
-std::size_t Waves::take_children(std::size_t count) {
-  std::size_t kept = 0;
-  for (std::size_t lane = 0; lane < count; ++lane) {
-    if (take_child(lane)) move_stream(lane, kept++);
+void Waves::draw_first_children() {
+  if (truncates_) truncate_rows();
+  const std::size_t count = std::exchange(firsts_.size, 0);
+  kernels().short_rows.draw_first(firsts_, count);
+  Choice* firsts = memory_.firsts.begin();
+  const double judged_below = judged_below_;
+  std::uint64_t eventful = 0;
+  for (std::size_t lane = count; lane-- > 0;) {
+    const std::uint32_t place = firsts_.places[lane];
+    firsts[place] = {firsts_.gumbel[lane], firsts_.log_prob[lane], place, firsts_.index[lane]};
+    eventful = 2 * eventful + (!(firsts_.lead[lane] < 0) | (firsts_.max[lane] < judged_below));
   }
-  return kept;
+  for (; eventful; eventful &= eventful - 1) attend_to(std::countr_zero(eventful));
 }
 
-// Returns whether the lane's stream goes on.
-[[gnu::always_inline]] inline bool Waves::take_child(std::size_t lane) {
-  const auto [beam, place, _] = owners_[lane];
-  Contest& contest = contests_[beam];
-  const ShortRow& row = streams_.rows[lane];
-  const std::uint32_t index = streams_.index[lane];
-  const Normalizer normalizer{streams_.max[lane], streams_.log_total[lane]};
-  const double weight = streams_.weight_left[lane], gumbel = streams_.gumbel[lane];
-  // The bound matters only if another thread is overwriting the logits.
-  const bool has_child = weight > 0 && index < row.logits.size;
-  if (streams_.draw[lane] == 0) {
-    const Masks& masks = input_of(beam).rules->masks;
-    if (!has_child || masks.needs_judging(normalizer.max, row.logits.dtype)) [[unlikely]] {
-      const bool is_plain =
-          weight == 0 && !row.taken && masks.is_settled(normalizer.max, row.logits.dtype);
-      contest.is_left_to_merge |= !is_plain;
-      contest.has_dead_end = true;
-      first_[place].index = FirstChild::kNone;
-      return false;
-    }
-    first_[place] = {normalizer.log_prob(row.logits[index], contest.softmax), index};
-  } else {
-    if (!has_child || !(gumbel >= contest.bar) || gumbel == -kInfinity) return false;
-    const double log_prob = normalizer.log_prob(row.logits[index], contest.softmax);
-    later_[contest.first + contest.count++] = {gumbel, log_prob, place, index};
-    if (contest.count == contest.settle_at) settle(beam);
-  }
-  return !(streams_.lead[lane] < 0) && gumbel >= contest.bar &&
-         streams_.draw[lane] + 1 < row.logits.size;
-}
-
-[[gnu::always_inline]] inline void Waves::move_stream(std::size_t from, std::size_t to) {
-  std::swap(owners_[from], owners_[to]);
-  std::uint16_t* taken = owners_[to].holdings->taken;
-  if (!streams_.rows[from].taken) std::fill_n(taken, kLine, 0);
-  Taken::add(taken, streams_.index[from]);
-  streams_.rows[to] = {streams_.rows[from].logits, streams_.rows[from].softmax, taken};
-  streams_.noise[to] = streams_.noise[from];
-  streams_.draw[to] = streams_.draw[from] + 1;
-  streams_.bar[to] = contests_[owners_[to].beam].bar;
-  for (double* column :
-       {streams_.parent_log_prob, streams_.gumbel, streams_.max, streams_.log_total}) {
-    column[to] = column[from];
-  }
-}
-
-// Ranks the later children, drops those beyond the best k + 1, and raises the bar.
-void Waves::settle(std::size_t beam) {
-  Contest& contest = contests_[beam];
-  rank_newcomers(contest);
-  const std::uint32_t k = input_of(beam).k, parents = contenders_in(beams_[beam], k);
-  if (parents + contest.count > k) {
-    const LaterChild* later = &later_[contest.first];
-    const double* firsts = parents_->score + beams_[beam].begin;
-    // Later child i is among the best k + 1 if it beats first child k - i.
-    const auto numbers = std::views::iota(k + 1 - parents, std::min(contest.count, k + 1));
-    const std::uint32_t count = *std::ranges::partition_point(
-        numbers, [&](std::uint32_t i) { return later[i].gumbel > firsts[k - i]; });
-    contest.bar = std::min(count > 0 ? later[count - 1].gumbel : kInfinity,
-                           count <= k ? firsts[k - count] : kInfinity);
-    contest.count = count;
-  }
-  contest.ranked = contest.count;
-  contest.settle_at = contest.count + newcomers_worth_settling(k);
-}
-
-void Waves::rank_newcomers(Contest& contest) {
-  constexpr std::size_t kFew = 6;
-  LaterChild* later = &later_[contest.first];
-  std::size_t ranked = contest.ranked, count = contest.count - ranked;
-  if (count <= kFew) {
-    for (; ranked < contest.count; ++ranked) {
-      const LaterChild child = later[ranked];
-      std::size_t i = ranked;
-      for (; i > 0 && later[i - 1].gumbel < child.gumbel; --i) later[i] = later[i - 1];
-      later[i] = child;
-    }
+// For a first draw that found no child, or may have a rival, or whose masks may need judging.
+[[gnu::always_inline]] inline void Waves::attend_to(std::size_t lane) {
+  Entrant& entrant = entrants_[firsts_.beams[lane]];
+  const ShortRow& row = firsts_.rows[lane];
+  const Masks& masks = entrant.rules->masks;
+  const double weight = firsts_.weight_left[lane], max = firsts_.max[lane];
+  if (!(weight > 0) || masks.needs_judging(max, row.logits.dtype)) [[unlikely]] {
+    // A ban may hide the row's maximum.
+    const bool is_dead_end = weight == 0 && !row.taken && masks.is_settled(max, row.logits.dtype);
+    (is_dead_end ? entrant.has_dead_end : entrant.is_left_to_merge) = true;
+    memory_.firsts[firsts_.places[lane]].index = Choice::kDeadEnd;
     return;
   }
-  keys_.resize(count);
-  newcomers_.resize(count);
-  for (std::uint32_t i = 0; i < count; ++i) keys_[i] = {later[ranked + i].gumbel, i};
-  sorter_->sort(keys_, count);
-  for (std::size_t i = 0; i < count; ++i) newcomers_[i] = later[ranked + keys_[i].index];
-  while (ranked > 0 && count > 0) {  // from the back, and with no branch on the Gumbels
-    const LaterChild* last[] = {&newcomers_[count - 1], &later[ranked - 1]};
-    const bool is_old = last[1]->gumbel < last[0]->gumbel;
-    later[ranked + count - 1] = *last[is_old];
-    ranked -= is_old;
-    count -= !is_old;
+  if (row.logits.size == 1) return;
+  while (laters_.size == kLanes) draw_later_children();
+  go_on(firsts_, lane, 1);
+}
+
+void Waves::draw_later_children() {
+  const std::size_t count = std::exchange(laters_.size, 0);
+  kernels().short_rows.draw_later(laters_, count);
+  std::uint64_t going_on = 0;
+  for (std::size_t lane = 0; lane < count; ++lane) {
+    Contest& contest = entrants_[laters_.beams[lane]].contest;
+    const double gumbel = laters_.gumbel[lane];
+    if (!(laters_.weight_left[lane] > 0 && gumbel >= contest.bar() && gumbel > -kInfinity))
+      continue;
+    contest.enter({gumbel, laters_.log_prob[lane], laters_.places[lane], laters_.index[lane]},
+                  memory_);
+    const bool has_more =
+        !(laters_.lead[lane] < 0) & (laters_.draw[lane] + 1 < laters_.rows[lane].logits.size);
+    going_on |= std::uint64_t{has_more} << lane;
   }
-  std::copy_n(newcomers_.begin(), count, later);
+  for (; going_on; going_on &= going_on - 1) {
+    const std::size_t lane = std::countr_zero(going_on);
+    go_on(laters_, lane, laters_.draw[lane] + 1);
+  }
+}
+
+// Puts a stream that has drawn this many children in the next lane of `laters_`.
+[[gnu::always_inline]] inline void Waves::go_on(Wave& from, std::size_t lane, std::uint64_t draws) {
+  const double bar = entrants_[from.beams[lane]].contest.bar();
+  const std::size_t to = laters_.size;
+  laters_.size += from.gumbel[lane] >= bar;
+  std::uint16_t* taken = from.holdings[lane]->taken;
+  std::swap(from.holdings[lane], laters_.holdings[to]);
+  if (!from.rows[lane].taken) std::fill_n(taken, kLine, 0);
+  Taken::add(taken, from.index[lane]);
+  laters_.rows[to] = {from.rows[lane].logits, from.rows[lane].softmax, taken};
+  laters_.noise[to] = from.noise[lane];
+  laters_.draw[to] = draws;
+  laters_.parent_log_prob[to] = from.parent_log_prob[lane];
+  laters_.bar[to] = bar;
+  laters_.gumbel[to] = from.gumbel[lane];
+  laters_.max[to] = from.max[lane];
+  laters_.log_total[to] = from.log_total[lane];
+  laters_.places[to] = from.places[lane];
+  laters_.beams[to] = from.beams[lane];
 }
 
 }  // namespace sbs

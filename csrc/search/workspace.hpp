@@ -8,6 +8,7 @@
 #include "sampling/child_stream.hpp"
 #include "sampling/row_ranker.hpp"
 #include "search/heap.hpp"
+#include "search/sieve.hpp"
 #include "search/waves.hpp"
 
 namespace sbs {
@@ -97,6 +98,7 @@ struct Workspace {
   ShapingScratch shaping;
   Taken earlier_children;
   Lazy<Waves> waves;
+  Lazy<Sieve> sieve;
   Buffer<Ranked> finalists, contenders;
   MergeMemory<SampledRow> sampled;
   MergeMemory<RankedRow> ranked;

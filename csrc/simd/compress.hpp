@@ -24,7 +24,8 @@ template <class Real>
 XSIMD_INLINE std::size_t append_columns(const Line<Real>& line, std::uint32_t columns, Real* to) {
 #if defined(SBS_ISA_avx512)
   if constexpr (sizeof(Real) == 4) {
-    const __m512 values = line.parts[0];  // the zeroing form waits for its output register on Zen
+    const __m512 values = xsimd::bitwise_cast<float>(
+        line.parts[0]);  // the zeroing form waits for its output register on Zen
     _mm512_storeu_ps(to, _mm512_mask_compress_ps(values, static_cast<__mmask16>(columns), values));
     return __builtin_popcount(columns);
   }
@@ -32,10 +33,11 @@ XSIMD_INLINE std::size_t append_columns(const Line<Real>& line, std::uint32_t co
   if constexpr (sizeof(Real) == 4) {
     static constexpr SetBits kSetBits;
     std::size_t count = 0;
-    for (const Batch<float>& part : line.parts) {
+    for (const Batch<Real>& part : line.parts) {
       const __m256i lanes =
           _mm256_cvtepu8_epi32(_mm_loadu_si64(kSetBits.positions[columns & 0xff]));
-      _mm256_storeu_ps(to + count, _mm256_permutevar8x32_ps(part, lanes));
+      _mm256_storeu_ps(reinterpret_cast<float*>(to + count),
+                       _mm256_permutevar8x32_ps(xsimd::bitwise_cast<float>(part), lanes));
       count += __builtin_popcount(columns & 0xff);
       columns >>= 8;
     }
@@ -47,6 +49,19 @@ XSIMD_INLINE std::size_t append_columns(const Line<Real>& line, std::uint32_t co
   std::size_t count = 0;
   for (; columns; columns &= columns - 1) to[count++] = values[lowest_bit(columns)];
   return count;
+}
+
+// The same for a line that counts up from `first`.
+XSIMD_INLINE std::size_t append_numbers(std::uint32_t first, std::uint32_t columns,
+                                        std::uint32_t* to) {
+  static constexpr std::uint32_t kColumns[kLine] = {0, 1, 2,  3,  4,  5,  6,  7,
+                                                    8, 9, 10, 11, 12, 13, 14, 15};
+  Line<std::uint32_t> numbers;
+  for (std::size_t p = 0; p < numbers.kParts; ++p) {
+    numbers.parts[p] =
+        Batch<std::uint32_t>::load_unaligned(kColumns + p * kLanes<std::uint32_t>) + first;
+  }
+  return append_columns(numbers, columns, to);
 }
 
 }  // namespace

@@ -137,14 +137,17 @@ XSIMD_INLINE void cut_lanes(StagedRows<Real>& staged, std::size_t first, std::si
 }
 
 void cut(const ShortRow* rows, std::size_t count, Cut* cuts) {
-  for_sixteens(
-      rows, count, [&]<class Real>(std::size_t begin, std::size_t size, auto element, Real) {
-        StagedRows<Real> staged(rows + begin, size, element);
-        for (std::size_t first = 0; first < size && staged.lines > 0; first += kLanes<Real>) {
-          cut_lanes(staged, first, lesser(kLanes<Real>, size - first), rows + begin + first,
-                    cuts + begin + first);
-        }
-      });
+  for_runs(rows, count,
+           [&]<class Element, class Real>(std::size_t begin, std::size_t size, std::size_t longest,
+                                          Element, Real) {
+             StagedRows<Real> staged(longest);
+             for (std::size_t r = 0; r < size; ++r)
+               staged.template stage_row<Element>(r, rows[begin + r], staged.lines);
+             for (std::size_t first = 0; first < size; first += kLanes<Real>) {
+               cut_lanes(staged, first, lesser(kLanes<Real>, size - first), rows + begin + first,
+                         cuts + begin + first);
+             }
+           });
 }
 
 }  // namespace

@@ -35,113 +35,133 @@ XSIMD_INLINE Doubles lead_over(Doubles bar, Doubles gumbel, Doubles log_unit, Do
   return log_unit + VectorMath::log(weight_left * room / (1 - uniform)) + kErrorOfWeights - low_bar;
 }
 
-// One uniform for each of sixteen streams, in a loop that the compiler vectorises.
-struct Uniforms {
-  alignas(64) double values[kLine];
+// Draws for a run of streams, in passes that each serve all of them.
+template <bool kIsFirst, class Real>
+class RunOfDraws {
+ public:
+  template <class Element>
+  XSIMD_INLINE RunOfDraws(Streams& streams, std::size_t begin, std::size_t count,
+                          std::size_t longest, Element)
+      : streams_(streams),
+        begin_(begin),
+        count_(count),
+        padded_((count + kLine / 2 - 1) / (kLine / 2) * (kLine / 2)),
+        rows_(streams.rows + begin, count, longest, Element{}, [](auto...) {}) {}
 
-  template <class Make>
-  XSIMD_INLINE Uniforms(const Streams& streams, std::size_t begin, std::size_t count, Make make) {
-    for (std::size_t first = 0; first < count; first += kLine / 2) {
-#pragma GCC unroll 1
-      for (std::size_t r = first; r < first + kLine / 2; ++r) {
-        values[r] = make(streams.noise[begin + r], streams.draw[begin + r]);
-      }
+  // Sets each row's index and weight_left.
+  XSIMD_INLINE void pick() {
+    alignas(64) double picked[kMost];
+    make_uniforms([](Noise noise, std::uint64_t draw) { return noise.for_choice(draw, 1); });
+    for (std::size_t first = 0; first < padded_; first += Doubles::size) {
+      const auto sums = rows_.column_sums(first);
+      sums.total().store_unaligned(streams_.weight_left + begin_ + first);
+      sums.pick(load(uniforms_ + first)).store_unaligned(picked + first);
     }
+    store_indices(picked);
+    const std::size_t lines = rows_.lines;
+    if (lines == 1) return;
+
+    alignas(64) Real in_column[kLine][kMost + kLine];  // by line; the excess spreads the cache sets
+    for (std::size_t l = 0; count_ < padded_ && l < lines; ++l) {
+      Line<Real>::filled(0).store(&in_column[l][padded_ - kLine / 2]);
+    }
+    for (std::size_t r = 0; r < count_; ++r) {
+      const Real* column = rows_.values + r * lines * kLine + streams_.index[begin_ + r];
+      for (std::size_t l = 0; l < lines; ++l) in_column[l][r] = column[l * kLine];
+    }
+    make_uniforms([](Noise noise, std::uint64_t draw) { return noise.for_choice(draw, 0); });
+    for (std::size_t first = 0; first < padded_; first += Doubles::size) {
+      const RunningSums<Doubles> sums(
+          lines, [&](std::size_t l) { return load_doubles(&in_column[l][first]); });
+      (sums.pick(load(uniforms_ + first)) * kLine + load(picked + first))
+          .store_unaligned(picked + first);
+    }
+    store_indices(picked);
   }
 
-  XSIMD_INLINE Doubles from(std::size_t first) const { return load(values + first); }
+  // Sets the other results. The logit of a row with no child is that of any token.
+  XSIMD_INLINE void score() {
+    alignas(64) Real drawn_weight[kMost + kLine];
+    Line<Real>::filled(0).store(drawn_weight + padded_ - kLine / 2);
+    const std::size_t stride = rows_.lines * kLine;
+    for (std::size_t r = 0, at = begin_; r < count_; ++r, ++at) {
+      const Values logits = streams_.rows[at].logits;
+      const std::uint32_t index = streams_.index[at] = lesser(streams_.index[at], logits.size - 1);
+      drawn_weight[r] = rows_.values[r * stride + index];
+      streams_.log_prob[at] = logits[index];
+    }
+    alignas(64) double log_unit[kMost];
+    if constexpr (!kIsFirst)
+      make_uniforms([](Noise noise, std::uint64_t draw) { return noise.for_gumbel(draw); });
+    for_lanes([&](std::size_t first, std::size_t at) {
+      const Doubles weight = load(streams_.weight_left + at),
+                    max_left = load_doubles(rows_.max + first);
+      if constexpr (kIsFirst) {
+        max_left.store_unaligned(streams_.max + at);
+        VectorMath::log(weight).store_unaligned(streams_.log_total + at);
+      }
+      const auto log_prob_of = [&](Doubles logit) {
+        return log_softmax(logit, load(streams_.max + at), load(rows_.inverse_temperature + first),
+                           load(streams_.log_total + at));
+      };
+      log_prob_of(load(streams_.log_prob + at)).store_unaligned(streams_.log_prob + at);
+      const Doubles unit = load(streams_.parent_log_prob + at) + log_prob_of(max_left);
+      unit.store_unaligned(log_unit + first);
+      if constexpr (!kIsFirst) {
+        next_gumbels(load(streams_.gumbel + at), unit, weight, load(uniforms_ + first))
+            .store_unaligned(streams_.gumbel + at);
+      }
+    });
+    make_uniforms([](Noise noise, std::uint64_t draw) { return noise.for_gumbel(draw + 1); });
+    for_lanes([&](std::size_t first, std::size_t at) {
+      // The subtraction can cancel, so the bound allows for the rounding of the sum.
+      const Doubles at_most_left =
+          load(streams_.weight_left + at) * (1 + 1e-5) - load_doubles(drawn_weight + first);
+      lead_over(load(streams_.bar + at), load(streams_.gumbel + at), load(log_unit + first),
+                at_most_left, load(uniforms_ + first))
+          .store_unaligned(streams_.lead + at);
+    });
+  }
+
+ private:
+  static constexpr std::size_t kMost = Streams::kMost;
+
+  // Calls `body(first, at)` for each register's place in the run and among the streams.
+  template <class Body>
+  XSIMD_INLINE void for_lanes(const Body& body) const {
+    for (std::size_t first = 0; first < count_; first += Doubles::size) body(first, begin_ + first);
+  }
+
+  // These are plain loops, which the compiler vectorises.
+  template <class Make>
+  XSIMD_INLINE void make_uniforms(const Make& make) {
+    const Noise* __restrict noise = streams_.noise + begin_;
+    const std::uint64_t* __restrict draws = streams_.draw + begin_;
+    for (std::size_t r = 0, end = padded_ / 8 * 8; r < end; ++r)
+      uniforms_[r] = make(noise[r], kIsFirst ? 0 : draws[r]);
+  }
+
+  XSIMD_INLINE void store_indices(const double* picked) {
+    std::uint32_t* indices = streams_.index + begin_;
+    for (std::size_t r = 0, end = padded_ / 8 * 8; r < end; ++r)
+      indices[r] = static_cast<int>(picked[r]);
+  }
+
+  Streams& streams_;
+  const std::size_t begin_, count_, padded_;
+  WeighedRows<Real> rows_;
+  alignas(64) double uniforms_[kMost];
 };
 
-// Sets each row's index and weight_left.
-template <class Real>
-XSIMD_INLINE void pick_children(Streams& streams, std::size_t begin, std::size_t count,
-                                WeighedRows<Real>& rows) {
-  const auto choices = [&](std::uint64_t level) {
-    return Uniforms(streams, begin, count, [level](Noise noise, std::uint64_t draw) {
-      return noise.for_choice(draw, level);
-    });
-  };
-  alignas(64) double picked[kLine] = {};
-  const auto store_indices = [&] {
-    for (std::size_t r = 0; r < kLine; ++r) streams.index[begin + r] = static_cast<int>(picked[r]);
-  };
-  const Uniforms for_column = choices(1);
-  for (std::size_t first = 0; first < count; first += Doubles::size) {
-    const auto sums = rows.column_sums(first);
-    sums.total().store_unaligned(streams.weight_left + begin + first);
-    sums.pick(for_column.from(first)).store_unaligned(picked + first);
-  }
-  store_indices();
-  if (rows.lines < 2) return;
-
-  alignas(64) Real in_column[kLine][kLine];  // by line, then by row
-  if (count < kLine) {
-    for (std::size_t l = 0; l < rows.lines; ++l) Line<Real>::filled(0).store(in_column[l]);
-  }
-  for (std::size_t r = 0; r < count; ++r) {
-    const Real* column = rows.row(r) + streams.index[begin + r];
-    for (std::size_t l = 0; l < rows.lines; ++l) in_column[l][r] = column[l * kLine];
-  }
-  const Uniforms for_line = choices(0);
-  for (std::size_t first = 0; first < count; first += Doubles::size) {
-    const RunningSums<Doubles> sums(
-        rows.lines, [&](std::size_t l) { return load_doubles(&in_column[l][first]); });
-    (sums.pick(for_line.from(first)) * kLine + load(picked + first))
-        .store_unaligned(picked + first);
-  }
-  store_indices();
-}
-
-// Sets each row's normaliser or Gumbel, and its lead.
-template <class Real>
-XSIMD_INLINE void score_children(Streams& streams, std::size_t begin, std::size_t count,
-                                 WeighedRows<Real>& rows) {
-  alignas(64) Real drawn_weight[kLine] = {};
-  for (std::size_t r = 0; r < count; ++r) drawn_weight[r] = rows.row(r)[streams.index[begin + r]];
-  const Uniforms for_next(streams, begin, count, [](Noise noise, std::uint64_t draw) {
-    return noise.for_gumbel(draw + 1);
-  });
-  std::uint64_t any_later = 0;
-  for (std::size_t r = 0; r < count; ++r) any_later |= streams.draw[begin + r];
-  const Uniforms for_this(streams, begin, any_later ? count : 0,
-                          [](Noise noise, std::uint64_t draw) { return noise.for_gumbel(draw); });
-
-  for (std::size_t first = 0, at = begin; first < count;
-       first += Doubles::size, at += Doubles::size) {
-    const auto is_first = xsimd::batch_bool_cast<double>(
-        Batch<std::uint64_t>::load_unaligned(streams.draw + at) == 0);
-    const Doubles weight = load(streams.weight_left + at),
-                  max_left = load_doubles(rows.max + first);
-    Doubles max = load(streams.max + at), log_total = load(streams.log_total + at);
-    if (xsimd::any(is_first)) {
-      (max = xsimd::select(is_first, max_left, max)).store_unaligned(streams.max + at);
-      log_total = xsimd::select(is_first, VectorMath::log(weight), log_total);
-      log_total.store_unaligned(streams.log_total + at);
-    }
-    const Doubles log_unit =
-        load(streams.parent_log_prob + at) +
-        ((max_left - max) * load(rows.inverse_temperature + first) - log_total);
-    Doubles gumbel = load(streams.gumbel + at);
-    if (any_later && !xsimd::all(is_first)) {
-      gumbel = xsimd::select(is_first, gumbel,
-                             next_gumbels(gumbel, log_unit, weight, for_this.from(first)));
-      gumbel.store_unaligned(streams.gumbel + at);
-    }
-    // The subtraction can cancel, so the bound allows for the rounding of the sum.
-    const Doubles at_most_left = weight * (1 + 1e-5) - load_doubles(drawn_weight + first);
-    lead_over(load(streams.bar + at), gumbel, log_unit, at_most_left, for_next.from(first))
-        .store_unaligned(streams.lead + at);
-  }
-}
-
-void draw(Streams& streams, std::size_t count) {
-  for_sixteens(streams.rows, count,
-               [&]<class Real>(std::size_t begin, std::size_t size, auto element, Real)
-                   __attribute__((flatten)) {
-                     WeighedRows<Real> rows(streams.rows + begin, size, element);
-                     pick_children(streams, begin, size, rows);
-                     score_children(streams, begin, size, rows);
-                   });
+template <bool kIsFirst>
+[[gnu::flatten]] void draw(Streams& streams, std::size_t count) {
+  for_runs(streams.rows, count,
+           [&]<class Real>(std::size_t begin, std::size_t size, std::size_t longest, auto element,
+                           Real) {
+             RunOfDraws<kIsFirst, Real> run(streams, begin, size, longest, element);
+             run.pick();
+             run.score();
+           });
 }
 
 }  // namespace

@@ -42,6 +42,12 @@ struct Softmax {
   }
 };
 
+// T is a number or a vector.
+template <class T>
+[[gnu::always_inline]] inline T log_softmax(T logit, T max, T inverse_temperature, T log_total) {
+  return (logit - max) * inverse_temperature - log_total;
+}
+
 // Bit c of entry l is set when the value in line l, column c of a tile has been taken.
 using TakenLines = const std::uint16_t*;
 

@@ -3,12 +3,17 @@
 
 #include "simd/cut_kernels.hpp"
 #include "simd/draw_kernels.hpp"
+#include "simd/sieve_kernels.hpp"
 
 namespace sbs {
 
 extern const ShortRowKernels SBS_SHORT_ROW_KERNELS = {
-    .draw = draw,
+    .draw_first = draw<true>,
+    .draw_later = draw<false>,
     .cut = cut,
+    .scan = scan_rows,
+    .count_columns = count_columns,
+    .sift = sift,
     .log = log_of,
     .next_gumbel = next_gumbel,
 };

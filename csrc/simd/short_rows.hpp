@@ -7,20 +7,20 @@
 
 namespace sbs {
 
-// The rows of one call have one dtype, and temperatures that are moderate.
+// The rows of one call have one dtype, are not empty, and have temperatures that are moderate.
 struct ShortRow {
   Values logits;
   const Softmax* softmax;
   TakenLines taken;  // may be null
 };
 
-// Parents that each draw their next child, as columns.
+// Parents that each draw a child, as columns.
 struct Streams {
   static constexpr std::size_t kMost = 4 * kLine;
 
   ShortRow rows[kMost];
-  Noise noise[kMost];
-  std::uint64_t draw[kMost];  // the child's number
+  alignas(64) Noise noise[kMost];
+  std::uint64_t draw[kMost];  // the child's number, if it is not the first
   double parent_log_prob[kMost];
   double bar[kMost];  // a lower Gumbel does not matter
 
@@ -29,7 +29,8 @@ struct Streams {
 
   // Results:
   double weight_left[kMost];  // before the draw; 0 if there is no child, and NaN for a bad row
-  double lead[kMost];         // negative if the next child's Gumbel is sure to be below the bar
+  double log_prob[kMost];
+  double lead[kMost];  // negative if there was a child, and the next is sure to be below the bar
   std::uint32_t index[kMost];
 };
 
@@ -39,11 +40,36 @@ struct Cut {
   double floor, max;    // results; the floor is at least the softmax's
 };
 
-struct ShortRowKernels {
-  void (*draw)(Streams&, std::size_t count);
-  void (*cut)(const ShortRow*, std::size_t count, Cut*);
+// Room for a line more than the rows in the first two, and for a line a row in the last.
+struct ScannedRows {
+  double* max;
+  double* log_total;  // -inf for a row of masks, and NaN for a bad row
+  float* gaps;        // from the row's maximum to each column's, over the temperature
+};
 
-  // One lane of `draw`, to the bit, for a stream that runs by itself.
+// Scanned rows of one size and one softmax. A child's score is its gap plus its row's offset.
+struct SievedRows {
+  const ShortRow* rows;
+  const double* max;
+  const float *gaps, *offsets;
+  std::size_t count;
+};
+
+struct ShortRowKernels {
+  // These take at most Streams::kMost rows.
+  void (*draw_first)(Streams&, std::size_t count);
+  void (*draw_later)(Streams&, std::size_t count);
+  void (*cut)(const ShortRow*, std::size_t count, Cut*);
+  void (*scan)(const ShortRow*, std::size_t count, const ScannedRows&);
+
+  // How many columns hold a score that reaches the bar.
+  std::size_t (*count_columns)(const SievedRows&, float bar);
+  // Lists the children that do, in order, as row * kTile + index. It stops after the row that takes
+  // it past `most`, and may write a line more. `scratch` has room for a number a row.
+  std::size_t (*sift)(const SievedRows&, float bar, std::size_t most, std::uint32_t* scratch,
+                      std::uint32_t* found);
+
+  // One lane of a draw, to the bit, for a stream that runs by itself.
   double (*log)(double);
   double (*next_gumbel)(double previous, double log_unit, double weight_left, double uniform);
 };

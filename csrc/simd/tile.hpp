@@ -41,8 +41,10 @@ template <class T>
 class RunningSums {
  public:
   template <class Weight>
-  XSIMD_INLINE RunningSums(std::size_t count, const Weight& weight) : count_(count), total_(0) {
-    for (std::size_t i = 0; i < count; ++i) sums_[i] = total_ += weight(i);
+  XSIMD_INLINE RunningSums(std::size_t count, const Weight& weight) : count_(count) {
+    T total(0);
+    for (std::size_t i = 0; i < count; ++i) sums_[i] = total += weight(i);
+    total_ = total;
   }
 
   XSIMD_INLINE T total() const { return total_; }

@@ -16,12 +16,13 @@ constexpr std::size_t item_size(DType dtype) {
   return dtype == DType::float64 ? 8 : dtype == DType::float32 ? 4 : 2;
 }
 
-inline float decode_float16(std::uint16_t bits) {
+[[gnu::always_inline]] inline float decode_float16(std::uint16_t bits) {
   const std::uint32_t magnitude = bits & 0x7fffu;
   const std::uint32_t new_bias = magnitude >= 0x7c00u ? 0x70000000u : 0x38000000u;
   const float value = magnitude < 0x400u ? static_cast<float>(magnitude) * 0x1p-24f
-                                         : std::bit_cast<float>((magnitude << 13) + new_bias);
-  return std::bit_cast<float>(std::bit_cast<std::uint32_t>(value) | (bits & 0x8000u) << 16);
+                                         : __builtin_bit_cast(float, (magnitude << 13) + new_bias);
+  return __builtin_bit_cast(float, __builtin_bit_cast(std::uint32_t, value) | (bits & 0x8000u)
+                                                                                  << 16);
 }
 
 // Sets one of an array's values to -inf.
@@ -45,12 +46,12 @@ struct Values {
   [[gnu::always_inline]] Values(const void* first, std::size_t count, DType type)
       : data(first), size(static_cast<std::uint32_t>(count)), dtype(type) {}
 
-  double operator[](std::size_t index) const {
+  [[gnu::always_inline]] double operator[](std::size_t index) const {
     if (dtype == DType::float32) return static_cast<const float*>(data)[index];
     if (dtype == DType::float64) return static_cast<const double*>(data)[index];
     const std::uint16_t bits = static_cast<const std::uint16_t*>(data)[index];
     if (dtype == DType::float16) return decode_float16(bits);
-    return std::bit_cast<float>(std::uint32_t{bits} << 16);
+    return __builtin_bit_cast(float, std::uint32_t{bits} << 16);
   }
 
   // Copies the values at index_of(0) to index_of(count - 1), keeping their dtype.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdlib>
 #include <memory>
 #include <new>
@@ -42,6 +43,17 @@ class Column {
   void resize(std::size_t size) {
     make_room(size);
     size_ = size;
+  }
+
+  // Resizes it for new contents, so that growing copies nothing.
+  T* renew(std::size_t size) {
+    if (size > capacity_) [[unlikely]] {
+      std::free(std::exchange(data_, nullptr));
+      size_ = 0;
+      reserve(std::max(size, 2 * std::exchange(capacity_, 0)));
+    }
+    size_ = size;
+    return data_;
   }
 
   void push_back(const T& item) {

@@ -34,10 +34,17 @@ class History {
   void expect(std::size_t nodes) { expected_ = std::min<std::size_t>(expected_ + nodes, kNoNode); }
 
   NodeId add(const Node& node) {
-    if (nodes_.size() == nodes_.capacity()) [[unlikely]]
-      grow();
-    nodes_.push_back(node);
+    *append(1) = node;
     return static_cast<NodeId>(nodes_.size() - 1);
+  }
+
+  // Adds nodes for the caller to write.
+  Node* append(std::size_t count) {
+    const std::size_t size = nodes_.size();
+    if (size + count > nodes_.capacity()) [[unlikely]]
+      grow(size + count);
+    nodes_.resize(size + count);
+    return nodes_.begin() + size;
   }
 
   void reserve(std::size_t size) { nodes_.reserve(size); }
@@ -75,11 +82,11 @@ class History {
 
  private:
   // Every move touches fresh pages, which costs a tenth of a small search, so grow in long strides.
-  [[gnu::noinline]] void grow() {
-    const std::size_t size = nodes_.size();
-    if (size >= kNoNode) throw std::length_error("a search holds at most 2**32 - 1 prefixes");
+  [[gnu::noinline]] void grow(std::size_t size) {
+    if (size > kNoNode) throw std::length_error("a search holds at most 2**32 - 1 prefixes");
     std::size_t capacity = std::max<std::size_t>(size * (size < 1 << 20 ? 8 : 2), 64);
-    if (size < expected_) capacity = std::min(capacity, std::max(expected_, size + size / 2));
+    if (size <= expected_)
+      capacity = std::min(capacity, std::max(expected_, nodes_.size() * 3 / 2));
     nodes_.reserve(std::min<std::size_t>(capacity, kNoNode));
   }
 

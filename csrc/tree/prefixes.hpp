@@ -47,15 +47,17 @@ struct Prefix {
   Leaf leaf() const { return {score, log_prob, node, length, status}; }
 };
 
-// Prefixes as a column for each field, in one allocation.
-class Prefixes {
- public:
+struct PrefixColumns {
   double *score = nullptr, *log_prob = nullptr;
   Noise* noise = nullptr;
   NodeId* node = nullptr;
   std::uint32_t *length = nullptr, *row = nullptr, *state = nullptr;
   Status* status = nullptr;
+};
 
+// Prefixes as a column for each field, in one allocation.
+class Prefixes : public PrefixColumns {
+ public:
   std::uint32_t size() const { return static_cast<std::uint32_t>(size_); }
   bool is_live(std::size_t place) const { return status[place] == Status::live; }
 
@@ -66,8 +68,11 @@ class Prefixes {
   }
 
   void push_back(const Prefix& prefix) {
-    const std::size_t place = size_;
-    resize(place + 1);
+    resize(size_ + 1);
+    set(size_ - 1, prefix);
+  }
+
+  void set(std::size_t place, const Prefix& prefix) {
     for_columns([&](auto column, auto field) { (this->*column)[place] = prefix.*field; });
   }
 
@@ -81,7 +86,7 @@ class Prefixes {
     if (capacity <= capacity_) return;
     auto memory = std::make_unique_for_overwrite<std::byte[]>(capacity * sizeof(Prefix));
     std::byte* free = memory.get();
-    for_columns([&]<class T>(T* Prefixes::* column, auto) {
+    for_columns([&]<class T>(T* PrefixColumns::* column, auto) {
       if (size_ > 0) std::memcpy(free, this->*column, size_ * sizeof(T));
       this->*column = reinterpret_cast<T*>(std::exchange(free, free + capacity * sizeof(T)));
     });
