@@ -13,6 +13,8 @@ GROUPS = {
     "variants": steps.variants,
     "beam": steps.beam_against_torch,
     "searches": searches.against_numpy,
+    "short-beam": searches.beam_against_numpy,
+    "short-truncation": searches.truncated_against_numpy,
     "flat": flat.against_numpy_and_torch,
     "gumbel": flat.distribution,
     "uses": uses.against_peers,

@@ -56,7 +56,6 @@ def fast_numpy_step(
 
 def fast_numpy_search(logits: Array, k: int, length: int, rng: np.random.Generator) -> Array:
     """Return (inputs, k, length) tokens, for (inputs, k, V) logits reused at every depth."""
-    inputs = np.arange(len(logits))[:, None]
     probs = np.ones((len(logits), 1), np.float32)
     times = rng.standard_exponential(probs.shape, np.float32)
     steps = []
@@ -67,8 +66,28 @@ def fast_numpy_search(logits: Array, k: int, length: int, rng: np.random.Generat
         scale = probs.max(axis=1, keepdims=True)
         probs, times = np.maximum(probs / scale, 1e-20), times * scale + np.float32(1e-20)
         steps.append((parents, tokens))
-    rows = np.broadcast_to(np.arange(probs.shape[1]), probs.shape)
-    columns = []
+    return _trace_back(steps, np.broadcast_to(np.arange(probs.shape[1]), probs.shape))
+
+
+def numpy_beam_search(logits: Array, k: int, length: int) -> Array:
+    """Beam search by `argpartition`, in float32, with the shapes of `fast_numpy_search`."""
+    inputs = np.arange(len(logits))[:, None]
+    log_probs = np.zeros((len(logits), 1), np.float32)
+    steps = []
+    for _ in range(length):
+        rows = logits[:, : log_probs.shape[1]]
+        scores = rows - rows.max(axis=2, keepdims=True)
+        scores += (log_probs - np.log(np.exp(scores).sum(axis=2)))[:, :, None]
+        scores = scores.reshape(len(scores), -1)
+        best = np.argpartition(scores, -min(k, scores.shape[1]))[:, -k:]
+        log_probs = scores[inputs, best]
+        steps.append(np.divmod(best, logits.shape[2]))
+    return _trace_back(steps, np.argsort(-log_probs))
+
+
+def _trace_back(steps: list[tuple[Array, Array]], rows: Array) -> Array:
+    """Return the tokens that lead to these rows, from each step's parents and tokens."""
+    inputs, columns = np.arange(len(rows))[:, None], []
     for parents, tokens in reversed(steps):
         columns.append(tokens[inputs, rows])
         rows = parents[inputs, rows]
