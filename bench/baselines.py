@@ -69,10 +69,10 @@ def fast_numpy_search(logits: Array, k: int, length: int, rng: np.random.Generat
     return _trace_back(steps, np.broadcast_to(np.arange(probs.shape[1]), probs.shape))
 
 
-def numpy_beam_search(logits: Array, k: int, length: int) -> Array:
+def numpy_beam_search(logits: Array, k: int, length: int, start: Array | None = None) -> Array:
     """Beam search by `argpartition`, in float32, with the shapes of `fast_numpy_search`."""
     inputs = np.arange(len(logits))[:, None]
-    log_probs = np.zeros((len(logits), 1), np.float32)
+    log_probs = np.zeros((len(logits), 1), np.float32) if start is None else start
     steps = []
     for _ in range(length):
         rows = logits[:, : log_probs.shape[1]]
