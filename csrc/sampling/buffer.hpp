@@ -1,9 +1,26 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdlib>
 #include <memory>
 
 namespace sbs {
+
+struct FreeMemory {
+  void operator()(void* memory) const { std::free(memory); }
+};
+
+// Room for plain data, which is not cleared.
+template <class T>
+using Memory = std::unique_ptr<T[], FreeMemory>;
+
+// A large block lies in huge pages, since faulting in small ones took a third of a wide search.
+void* allocate_bytes(std::size_t count, std::size_t size, std::size_t alignment);
+
+template <class T>
+Memory<T> allocate(std::size_t count) {
+  return Memory<T>(static_cast<T*>(allocate_bytes(count, sizeof(T), alignof(T))));
+}
 
 // Scratch memory that grows and is never cleared, so pages that go unused cost nothing.
 template <class T>
@@ -11,17 +28,24 @@ class Buffer {
  public:
   // Growing discards the contents.
   T* room_for(std::size_t count) {
-    if (count > capacity_) {
-      data_.reset(new T[count + count / 2]);
-      capacity_ = count + count / 2;
+    if (count > capacity_) [[unlikely]] {
+      grow(count + count / 2 + 8);
     }
     return data_.get();
   }
 
   T* data() const { return data_.get(); }
+  T& operator[](std::size_t index) const { return data_.get()[index]; }
 
  private:
-  std::unique_ptr<T[]> data_;
+  [[gnu::noinline]] void grow(std::size_t capacity) {
+    capacity_ = 0;
+    data_.reset();
+    data_ = allocate<T>(capacity);
+    capacity_ = capacity;
+  }
+
+  Memory<T> data_;
   std::size_t capacity_ = 0;
 };
 

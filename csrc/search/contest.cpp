@@ -34,8 +34,8 @@ void Contest::rank_newcomers(Memory& memory) {
     }
     return;
   }
-  Ranked* keys = memory.keys.renew(count);
-  Choice* newcomers = memory.spare.renew(count);
+  Ranked* keys = memory.keys.room_for(count);
+  Choice* newcomers = memory.spare.room_for(count);
   for (std::uint32_t i = 0; i < count; ++i) keys[i] = {laters[ranked + i].score, i};
   memory.sorter->sort({keys, count}, count);
   for (std::size_t i = 0; i < count; ++i) newcomers[i] = laters[ranked + keys[i].index];
@@ -58,7 +58,7 @@ std::optional<Selection> Contest::merge(Memory& memory) {
   const std::size_t later_count =
       count_ - (parents_ + count_ > k_ && count_ > 0 && later[count_ - 1].score == bar_);
   const Choice *later_end = later + later_count, *first_end = first + (count - later_count);
-  Choice* const best = memory.spare.renew(count);
+  Choice* const best = memory.spare.room_for(count);
   Choice* out = best;
   while (later < later_end && first < first_end) {
     const Choice* heads[] = {first, later};

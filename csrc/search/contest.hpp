@@ -14,15 +14,15 @@ class Contest {
   // What a group's contests share.
   struct Memory {
     const double* gumbels;  // of the parents
-    Column<Choice> firsts;  // by the parent's place; needed for each that reaches the bar
-    Column<Choice> laters, spare;
-    Column<Ranked> keys;
+    Buffer<Choice> firsts;  // by the parent's place; needed for each that reaches the bar
+    Buffer<Choice> laters, spare;
+    Buffer<Ranked> keys;
     TopK* sorter;
 
     void make_room(const Prefixes& parents, std::size_t later_children) {
       gumbels = parents.score;
-      firsts.renew(parents.size());
-      laters.renew(later_children);
+      firsts.room_for(parents.size());
+      laters.room_for(later_children);
     }
   };
 

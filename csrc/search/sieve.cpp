@@ -17,9 +17,9 @@ void Sieve::scan(const Group& group, const Logits& logits, bool normalize) {
   normalize_ = normalize;
   const Logits matrix = logits;
   const PrefixColumns parents = *parents_;
-  Entrant* entrant = entrants_.renew(group.beams().size());
-  ShortRow* rows = rows_.renew(parents_->size());
-  std::uint32_t* places = places_.renew(parents_->size());
+  Entrant* entrant = entrants_.room_for(group.beams().size());
+  ShortRow* rows = rows_.room_for(parents_->size());
+  std::uint32_t* places = places_.room_for(parents_->size());
   std::size_t count = 0;
   for (const Beam beam : group.beams()) {
     const Rules& rules = *group.inputs()[beam.input].rules;
@@ -36,8 +36,8 @@ void Sieve::scan(const Group& group, const Logits& logits, bool normalize) {
     *entrant++ = {begin, count, rules.softmax.with_floor(rules.masks.floor(matrix.first.dtype)),
                   rules.masks.judged_below()};
   }
-  double *max = max_.renew(count + kLine), *log_total = log_total_.renew(count + kLine);
-  float* gaps = gaps_.renew(count * kLine);
+  double *max = max_.room_for(count + kLine), *log_total = log_total_.room_for(count + kLine);
+  float* gaps = gaps_.room_for(count * kLine);
   for (std::size_t first = 0; first < count; first += Streams::kMost) {
     kernels().short_rows.scan(rows + first, std::min(Streams::kMost, count - first),
                               {max + first, log_total + first, gaps + first * kLine});
@@ -50,14 +50,15 @@ std::optional<Shortlist> Sieve::shortlist(std::size_t beam, std::size_t least, T
   if (!top) return std::nullopt;
   const std::size_t count = entrant.end - entrant.begin;
   const SievedRows rows{&rows_[entrant.begin], &max_[entrant.begin], &gaps_[entrant.begin * kLine],
-                        offsets_.begin(), count};
+                        offsets_.data(), count};
   const float bar = find_bar(rows, least);
   // Each child that doubles put above `lowest` is above the loosened bar in floats.
   const float error = 1e-6f * -bar + 1e-30f + static_cast<float>(std::min(top->rounding, 1e30));
   const double lowest = bar == kNoBar ? -kInfinity : top->score + bar - error;
   const std::size_t most = std::min(6 * least + 64, count * rows.rows->logits.size);
-  const std::size_t found = kernels().short_rows.sift(
-      rows, bar - 3 * error, most, hit_rows_.renew(count), found_.renew(most + kTile + kLine));
+  const std::size_t found =
+      kernels().short_rows.sift(rows, bar - 3 * error, most, hit_rows_.room_for(count),
+                                found_.room_for(most + kTile + kLine));
   if (found > most) return std::nullopt;
   return Shortlist{rank(entrant, found, lowest, sorter), bar == kNoBar};
 }
@@ -66,7 +67,7 @@ std::optional<Shortlist> Sieve::shortlist(std::size_t beam, std::size_t least, T
 [[gnu::always_inline]] inline std::optional<Sieve::Top> Sieve::measure_rows(
     const Entrant& entrant) {
   const std::size_t count = entrant.end - entrant.begin;
-  double* bests = bests_.renew(count);
+  double* bests = bests_.room_for(count);
   double top = -kInfinity;
   bool is_plain = true;
   for (std::size_t r = 0, row = entrant.begin; r < count; ++r, ++row) {
@@ -78,7 +79,7 @@ std::optional<Shortlist> Sieve::shortlist(std::size_t beam, std::size_t least, T
     top = std::max(top, bests[r] = is_empty ? -kInfinity : best);
   }
   if (!is_plain || !std::isfinite(top)) return std::nullopt;
-  float* offsets = offsets_.renew(count);
+  float* offsets = offsets_.room_for(count);
   for (std::size_t r = 0; r < count; ++r) offsets[r] = static_cast<float>(bests[r] - top);
   const double largest = std::abs(top) + std::abs(parents_->log_prob[places_[entrant.begin]]) +
                          std::abs(parents_->log_prob[places_[entrant.end - 1]]);
@@ -108,11 +109,11 @@ std::optional<Shortlist> Sieve::shortlist(std::size_t beam, std::size_t least, T
 [[gnu::always_inline]] inline std::span<const Choice> Sieve::rank(const Entrant& entrant,
                                                                   std::size_t found, double lowest,
                                                                   TopK& sorter) {
-  Ranked* keys = keys_.renew(found);
-  Choice *unsorted = unsorted_.renew(found), *sorted = sorted_.renew(found);
+  Ranked* keys = keys_.room_for(found);
+  Choice *unsorted = unsorted_.room_for(found), *sorted = sorted_.room_for(found);
   const double* log_probs = parents_->log_prob;
   std::uint32_t count = 0;
-  for (const std::uint32_t item : std::span(found_.begin(), found)) {
+  for (const std::uint32_t item : std::span(found_.data(), found)) {
     const std::size_t row = entrant.begin + item / kTile;
     const std::uint32_t index = item % kTile, place = places_[row];
     const double log_prob = normalizer_of(row).log_prob(rows_[row].logits[index], entrant.softmax);

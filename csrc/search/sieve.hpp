@@ -57,18 +57,18 @@ class Sieve {
   const Logits* logits_;
   bool normalize_;
 
-  Column<Entrant> entrants_;  // by beam
-  Column<ShortRow> rows_;
-  Column<std::uint32_t> places_;
-  Column<double> max_, log_total_;
-  Column<float> gaps_;
+  Buffer<Entrant> entrants_;  // by beam
+  Buffer<ShortRow> rows_;
+  Buffer<std::uint32_t> places_;
+  Buffer<double> max_, log_total_;
+  Buffer<float> gaps_;
 
   // Of one beam:
-  Column<double> bests_;
-  Column<float> offsets_;
-  Column<std::uint32_t> hit_rows_, found_;
-  Column<Ranked> keys_;
-  Column<Choice> unsorted_, sorted_;
+  Buffer<double> bests_;
+  Buffer<float> offsets_;
+  Buffer<std::uint32_t> hit_rows_, found_;
+  Buffer<Ranked> keys_;
+  Buffer<Choice> unsorted_, sorted_;
   float last_bar_ = -2;  // where the next search for one starts
 };
 

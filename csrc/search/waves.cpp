@@ -40,7 +40,7 @@ void Waves::plan(const Group& group) {
   judged_below_ = -kInfinity;
   truncates_ = false;
   firsts_.size = laters_.size = 0;
-  entrants_.resize(beams_.size());
+  entrants_.room_for(beams_.size());
   const Values row = logits_->first;
   std::size_t room = 0;
   for (std::size_t number = 0; number < beams_.size(); ++number) {
@@ -126,7 +126,7 @@ void Waves::draw_first_children() {
   if (truncates_) truncate_rows();
   const std::size_t count = std::exchange(firsts_.size, 0);
   kernels().short_rows.draw_first(firsts_, count);
-  Choice* firsts = memory_.firsts.begin();
+  Choice* firsts = memory_.firsts.data();
   const double judged_below = judged_below_;
   std::uint64_t eventful = 0;
   for (std::size_t lane = count; lane-- > 0;) {

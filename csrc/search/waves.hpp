@@ -68,7 +68,7 @@ class Waves {
 
   Wave firsts_, laters_;
   Holdings holdings_[2 * kLanes];
-  Column<Entrant> entrants_;  // by beam
+  Buffer<Entrant> entrants_;  // by beam
   Contest::Memory memory_;
 };
 

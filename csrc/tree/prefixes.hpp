@@ -84,7 +84,7 @@ class Prefixes : public PrefixColumns {
 
   [[gnu::noinline]] void reserve(std::size_t capacity) {
     if (capacity <= capacity_) return;
-    auto memory = std::make_unique_for_overwrite<std::byte[]>(capacity * sizeof(Prefix));
+    auto memory = allocate<std::byte>(capacity * sizeof(Prefix));
     std::byte* free = memory.get();
     for_columns([&]<class T>(T* PrefixColumns::* column, auto) {
       if (size_ > 0) std::memcpy(free, this->*column, size_ * sizeof(T));
@@ -108,7 +108,7 @@ class Prefixes : public PrefixColumns {
     visit(&Prefixes::status, &Prefix::status);
   }
 
-  std::unique_ptr<std::byte[]> memory_;
+  Memory<std::byte> memory_;
   std::size_t size_ = 0, capacity_ = 0;
 };
 
