@@ -10,6 +10,10 @@ from . import _core
 from ._arrays import Bools, Floats, Ints
 
 
+def sizes_from(starts: Ints) -> Ints:
+    return starts[1:] - starts[:-1]
+
+
 class Columns(NamedTuple):
     """Each kind of starts has an entry more, for the end."""
 
@@ -40,7 +44,7 @@ class Columns(NamedTuple):
             return np.concatenate([np.empty(0, dtype), *(getattr(each, name) for each in inputs)])
 
         def starts(name: str) -> Ints:
-            return np.cumsum(np.hstack([0, *(np.diff(getattr(each, name)) for each in inputs)]))
+            return np.cumsum(np.hstack([0, *(sizes_from(getattr(each, name)) for each in inputs)]))
 
         return Columns(
             starts=starts("starts"),

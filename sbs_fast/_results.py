@@ -9,7 +9,7 @@ import numpy as np
 
 from . import _core, gumbel
 from ._arrays import Bools, Floats, Ints
-from ._columns import Columns
+from ._columns import Columns, sizes_from
 from ._once import once
 
 _SHOWN_SEQUENCES = 8
@@ -69,8 +69,7 @@ class _Sequences:
     @once
     def lengths(self) -> Ints:
         """Each sequence's length, end token included."""
-        starts = self._columns.token_starts_of(self._index)
-        return starts[1:] - starts[:-1]
+        return sizes_from(self._columns.token_starts_of(self._index))
 
     @once
     def log_probs(self) -> Floats:
@@ -200,12 +199,6 @@ class Hypotheses(_Sequences):
 
 
 def columns_of(results: Sequence[_Sequences]) -> Columns:
-    """The columns of these inputs, which are seldom other than those of one whole batch."""
-    if results:
-        columns = results[0]._columns
-        places = [result._index for result in results if result._columns is columns]
-        if len(places) == len(results) and places == list(range(len(columns.thresholds))):
-            return columns
     return Columns.joined([result._columns.only(result._index) for result in results])
 
 

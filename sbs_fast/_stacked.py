@@ -1,14 +1,14 @@
 """A batch's results: a list that also has each field with the inputs along a new first axis."""
 
 from itertools import repeat
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _core
 from ._arrays import Bools, Floats, Ints
-from ._columns import Columns
+from ._columns import Columns, sizes_from
 from ._once import once
 from ._results import Hypotheses, Samples, columns_of, log_weights
 
@@ -23,11 +23,19 @@ class _Batch(list[Result]):
     """
 
     _built: dict[str, Any] | None = None
+    _made_from: tuple[Columns, list[Result]] | None = None  # which spares joining the results
+
+    @classmethod
+    def _of(cls, kind: type[Result], columns: Columns) -> Self:
+        results = list(map(kind, repeat(columns), range(len(columns.thresholds))))
+        batch = cls(results)
+        batch._made_from = columns, results
+        return batch
 
     @once
     def counts(self) -> Ints:
         """Each input's number of sequences."""
-        return np.diff(self._columns.starts)
+        return sizes_from(self._columns.starts)
 
     @once
     def tokens(self) -> Ints:
@@ -37,7 +45,7 @@ class _Batch(list[Result]):
     @once
     def lengths(self) -> Ints:
         """Each sequence's length, end token included."""
-        return self._stack(np.diff(self._columns.token_starts), 0)
+        return self._stack(sizes_from(self._columns.token_starts), 0)
 
     @once
     def log_probs(self) -> Floats:
@@ -68,11 +76,14 @@ class _Batch(list[Result]):
 
     @once
     def _columns(self) -> Columns:
+        if self._made_from and self._made_from[1] == self:
+            return self._made_from[0]
         return columns_of(self)
 
     def _stack(self, by_sequence: NDArray[Any], missing: float) -> NDArray[Any]:
-        counts = np.diff(self._columns.starts)
-        shape = (len(counts), int(counts.max(initial=0)), *by_sequence.shape[1:])
+        counts = sizes_from(self._columns.starts)
+        most = counts.item(counts.argmax()) if len(counts) else 0  # max() is slow to start
+        shape = (len(counts), most, *by_sequence.shape[1:])
         if len(by_sequence) == shape[0] * shape[1]:
             return by_sequence.reshape(shape)
         stacked = np.full(shape, missing, by_sequence.dtype)
@@ -101,7 +112,7 @@ class SampleBatch(_Batch[Samples]):
     @once
     def dead_ends(self) -> Ints:
         """How many of each input's draws led nowhere."""
-        return np.diff(self._columns.dead_end_starts)
+        return sizes_from(self._columns.dead_end_starts)
 
     @once
     def log_weights(self) -> Floats:
@@ -117,7 +128,7 @@ class SampleBatch(_Batch[Samples]):
         columns = self._columns
         if reason := next(filter(None, columns.why_no_weights or ()), None):
             raise ValueError(reason)
-        thresholds = columns.thresholds.repeat(np.diff(columns.starts))
+        thresholds = columns.thresholds.repeat(sizes_from(columns.starts))
         return self._stack(log_weights(columns.log_probs, thresholds), -np.inf)
 
 
@@ -133,10 +144,10 @@ class HypothesisBatch(_Batch[Hypotheses]):
 def samples_of(columns: Columns, batch: int | None) -> Samples | SampleBatch:
     if batch is None:
         return Samples(columns, 0)
-    return SampleBatch(map(Samples, repeat(columns), range(batch)))
+    return SampleBatch._of(Samples, columns)
 
 
 def hypotheses_of(columns: Columns, batch: int | None) -> Hypotheses | HypothesisBatch:
     if batch is None:
         return Hypotheses(columns, 0)
-    return HypothesisBatch(map(Hypotheses, repeat(columns), range(batch)))
+    return HypothesisBatch._of(Hypotheses, columns)

@@ -1,5 +1,7 @@
 #include "batch/lockstep.hpp"
 
+#include <numeric>
+
 #include "search/workspace.hpp"
 
 namespace sbs {
@@ -71,7 +73,9 @@ void Lockstep::commit() {
   std::size_t count = 0;
   for (const Group* group : running_) count += group->next_row_count();
   if (count > kMostRows) throw std::length_error("a step has at most 2**31 - 1 live rows");
-  movers_.make_room(count);
+  taken_.room_for(count + 1);
+  movers_.room_for(count + 1);
+  vacant_.room_for(count);
   resize_rows(count);
   for (Group* group : running_) group->commit();
   place_rows();
@@ -86,38 +90,42 @@ void Lockstep::resize_rows(std::size_t count) {
 // A parent's first live child keeps its row where that still exists. The others fill the rows
 // that no child kept, so no row is both copied from and copied to.
 void Lockstep::place_rows() noexcept {
-  constexpr std::int64_t kVacant = -1;
-  const std::size_t count = rows_.size();
-  std::int64_t *last = rows_.last.begin(), *inputs = rows_.inputs.begin();
-  std::int64_t* parents = rows_.parents.begin();
-  const auto seat = [&](const Mover& prefix, std::uint32_t row) {
-    last[row] = prefix.last;
-    inputs[row] = prefix.input;
-    parents[row] = std::exchange(*prefix.row, row);
-  };
-  std::fill_n(parents, count, kVacant);
-  Mover* movers_end = movers_.begin();
+  const auto count = static_cast<std::uint32_t>(rows_.size());
+  // Which prefixes move cannot be predicted, so no loop branches on it.
+  std::uint8_t* is_taken = taken_.data();
+  std::fill_n(is_taken, count, false);
+  is_taken[count] = true;
+  std::uint32_t** const movers = movers_.data();
+  std::size_t moving = 0;
   for (const Group* group : running_) {
-    const Prefixes& prefixes = group->prefixes();
-    const History& history = group->history();
-    for (const Beam beam : group->beams()) {
-      const auto input = static_cast<std::uint32_t>(group->first_input() + beam.input);
-      for (std::uint32_t place = beam.begin; place < beam.end; ++place) {
-        if (!prefixes.is_live(place)) continue;
-        const Mover prefix{&prefixes.row[place], history[prefixes.node[place]].token, input};
-        const std::uint32_t row = *prefix.row;
-        if (row < count && parents[row] == kVacant) {
-          seat(prefix, row);
-        } else {
-          *movers_end++ = prefix;
-        }
-      }
+    const PrefixColumns prefixes = group->prefixes();
+    for (std::uint32_t place = 0, end = group->prefixes().size(); place < end; ++place) {
+      if (prefixes.status[place] != Status::live) continue;
+      movers[moving] = &prefixes.row[place];
+      moving += std::exchange(is_taken[std::min(prefixes.row[place], count)], true);
     }
   }
-  std::uint32_t vacant = 0;
-  for (const Mover& mover : std::span(movers_.begin(), movers_end)) {
-    while (parents[vacant] != kVacant) ++vacant;
-    seat(mover, vacant);
+  std::uint32_t* vacant = vacant_.data();
+  for (std::uint32_t row = 0, found = 0; found < moving; found += !is_taken[row++])
+    vacant[found] = row;
+  std::int64_t* parents = rows_.parents.begin();
+  std::iota(parents, parents + count, 0);
+  for (std::size_t i = 0; i < moving; ++i)
+    parents[vacant[i]] = std::exchange(*movers[i], vacant[i]);
+  for (const Group* group : running_) describe_rows(*group);
+}
+
+void Lockstep::describe_rows(const Group& group) noexcept {
+  std::int64_t *last = rows_.last.begin(), *inputs = rows_.inputs.begin();
+  const PrefixColumns prefixes = group.prefixes();
+  const Node* nodes = &group.history()[0];
+  const std::size_t first_input = group.first_input();
+  for (const Beam beam : group.beams()) {
+    for (std::uint32_t place = beam.begin; place < beam.end; ++place) {
+      if (prefixes.status[place] != Status::live) continue;
+      last[prefixes.row[place]] = nodes[prefixes.node[place]].token;
+      inputs[prefixes.row[place]] = static_cast<std::int64_t>(first_input + beam.input);
+    }
   }
 }
 

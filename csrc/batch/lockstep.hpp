@@ -34,23 +34,19 @@ class Lockstep {
   void cut_off(GroupSpan);
 
  private:
-  // A live prefix whose parent's row is gone or taken.
-  struct Mover {
-    std::uint32_t* row;
-    std::int32_t last;
-    std::uint32_t input;
-  };
-
   void find_running(GroupSpan);
   void expand(const Logits&, Team&, Workspace&);
   void commit();
   void resize_rows(std::size_t count);
   void place_rows() noexcept;
+  void describe_rows(const Group&) noexcept;
 
   std::size_t depth_ = 0;
   Rows rows_;
   std::vector<Group*> running_;
-  Column<Mover> movers_;
+  Buffer<std::uint8_t> taken_;     // by row
+  Buffer<std::uint32_t*> movers_;  // the rows of the prefixes whose parents' are gone or taken
+  Buffer<std::uint32_t> vacant_;
 };
 
 }  // namespace sbs

@@ -6,7 +6,7 @@
 namespace sbs {
 
 Search::Search(Inputs inputs, MakeGroup make_group)
-    : inputs_(std::move(inputs)), make_group_(std::move(make_group)), team_(inputs_.threads()) {
+    : inputs_(std::move(inputs)), make_group_(std::move(make_group)) {
   for (std::size_t i = 0; done_ && i < inputs_.size(); ++i) done_ = !inputs_[i].needs_step();
   if (done_) form_groups(0);
 }
@@ -51,7 +51,8 @@ std::span<const std::int64_t> Search::ids() {
 void Search::advance(const Logits& logits) {
   if (done_) throw std::logic_error("the search is done");
   if (version_ == 0) form_groups(logits.first.size);
-  lockstep_.advance(groups_, logits, team_, team_.lead());
+  most_logits_ = std::max(most_logits_, rows().size() * logits.first.size);
+  lockstep_.advance(groups_, logits, team(), team().lead());
   note_change(lockstep_.done());
 }
 
@@ -65,8 +66,9 @@ void Search::cut_off() {
 bool Search::run_natively(const NativeRun& run) {
   if (done_) return true;
   if (version_ > 0) throw std::logic_error("a native step must run the whole search");
-  std::optional<Groups> groups = decode_natively(inputs_, make_group_, run, team_);
+  std::optional<Groups> groups = decode_natively(inputs_, make_group_, run, team());
   if (!groups) return false;
+  most_prefixes_ = SIZE_MAX;  // unknown
   groups_ = std::move(*groups);
   note_change(true);
   return true;
@@ -92,14 +94,20 @@ void Search::form_groups(std::size_t row_size) {
     while (end < inputs_.size() && prefixes < enough) prefixes += inputs_[end++].k;
     Group& group = *groups_.emplace_back(make_group_({begin, inputs_.records_tree()}));
     group.reserve(end - begin, prefixes);
+    most_prefixes_ = std::max(most_prefixes_, prefixes);
     for (std::size_t i = begin; i < end; ++i) group.add(inputs_[i], static_cast<std::uint32_t>(i));
   }
+}
+
+Team& Search::team() {
+  if (!team_) team_ = Team::borrow(inputs_.threads());
+  return *team_;
 }
 
 void Search::note_change(bool is_done) {
   ++version_;
   done_ = is_done;
-  if (done_) dismiss_threads();
+  if (done_ && team_) Team::give_back(std::move(team_), most_prefixes_, most_logits_);
 }
 
 }  // namespace sbs

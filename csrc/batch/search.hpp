@@ -36,7 +36,7 @@ class Search {
   bool run_natively(const NativeRun&);
 
   // Ends the threads now, since a traceback can keep a failed search alive for long.
-  void dismiss_threads() { team_.workers.dismiss(); }
+  void dismiss_threads() { team_.reset(); }
 
   // For a search that is done.
   GroupSpan groups() const { return groups_; }
@@ -44,14 +44,16 @@ class Search {
 
  private:
   void form_groups(std::size_t row_size);
+  Team& team();
   void note_change(bool is_done);
 
   const Inputs inputs_;
   const MakeGroup make_group_;
   Groups groups_;  // formed at the first step, when the cost of a row is known
   Lockstep lockstep_;
-  Team team_;
-  std::vector<std::int64_t> ids_;  // as last read
+  std::unique_ptr<Team> team_;                       // from the first step to the last
+  std::size_t most_prefixes_ = 0, most_logits_ = 0;  // of a step
+  std::vector<std::int64_t> ids_;                    // as last read
   std::size_t ids_depth_ = 0;
   std::size_t version_ = 0;
   bool done_ = true;

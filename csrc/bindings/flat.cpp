@@ -6,18 +6,14 @@
 namespace sbs {
 namespace {
 
-// Calls `work(matrix, team)` without the GIL. Small calls leave their memory to the thread's next,
-// since allocating it afresh can cost a third of the time.
+// Calls `work(matrix, team)` without the GIL.
 template <class Work>
 void run(const LogitsView& view, std::size_t k, std::size_t threads, const Work& work) {
   require(k > 0, "k must be at least 1");
   const CoreCall call(view.rows * row_nanoseconds(view.logits.first.size) + 60.0 * k);
-  thread_local std::unique_ptr<Team> warm;
-  std::unique_ptr<Team> team = warm ? std::move(warm) : std::make_unique<Team>(threads);
-  team->workers.start_over(threads);
+  std::unique_ptr<Team> team = Team::borrow(threads);
   work(Matrix{view.logits, view.rows}, *team);
-  team->workers.dismiss();
-  if (k <= 1024 && view.rows * view.logits.first.size <= 1 << 25) warm = std::move(team);
+  Team::give_back(std::move(team), k, view.rows * view.logits.first.size);
 }
 
 const double* per_row(const DenseArray<double>& values, const LogitsView& view) {

@@ -60,7 +60,9 @@ std::optional<Selection> Contest::merge(Memory& memory) {
   const Choice *later_end = later + later_count, *first_end = first + (count - later_count);
   Choice* const best = memory.spare.room_for(count);
   Choice* out = best;
+  const bool is_sparse = 8 * later_count < count;  // so that a branch on the Gumbels is predictable
   while (later < later_end && first < first_end) {
+    while (is_sparse && first + 1 < first_end && first->score > later->score) *out++ = *first++;
     const Choice* heads[] = {first, later};
     const bool is_later = later->score > first->score;
     *out++ = *heads[is_later];

@@ -209,13 +209,10 @@ void LikeliestGroup::merge_beams(const Logits& logits, Team& team, Workspace& wo
   if (sieve) sieve->scan(*this, logits, options_.normalize);
   for (std::size_t number = 0; number < beams_.size(); ++number) {
     const Beam& beam = beams_[number];
-    const Input& input = inputs_[beam.input];
     Intake intake(*this, beam, penalties, logits, team.workers);
-    // Children that end take no place in the beam, so a few more are often needed.
-    std::size_t least = input.k + (input.rules->end_tokens.all().empty() ? 0 : input.k / 8 + 1);
-    for (;; least *= 2) {
+    for (int tries = 0;; ++tries) {
       const auto list =
-          sieve ? sieve->shortlist(number, least, workspace.sampling.top_k) : std::nullopt;
+          sieve ? sieve->shortlist(number, tries, workspace.sampling.top_k) : std::nullopt;
       if (!list) LikeliestMerge(*this, beam, intake, logits, team, workspace).run();
       if (!list || intake.consider(*list)) break;
     }

@@ -1,8 +1,8 @@
-// The step of beam search over short rows: find a bar that about enough children reach, and sort
-// those once.
+// The step of beam search over short rows: find about enough of the likeliest children, and sort
+// those once. A wide beam looks for a bar that they reach, and small ones go sixteen at a time.
 //
-// The bar and the first test of it are in floats, from the maxima of each row's sixteen columns.
-// They decide only which children are scored in doubles, and so change no result.
+// Both work in floats. That decides only which children are scored in doubles, and so changes no
+// result.
 #pragma once
 
 #include <optional>
@@ -26,46 +26,47 @@ class Sieve {
 
   void scan(const Group&, const Logits&, bool normalize);
 
-  // About `least` children or more. Nothing if the beam is left to a merge: for a constraint, a row
-  // that is bad or in need of judging, or far too many children at the bar. The list lasts until
-  // the next call.
-  std::optional<Shortlist> shortlist(std::size_t beam, std::size_t least, TopK&);
+  // Enough children for most steps, and twice as many at each new try; ask for the beams in order.
+  // Nothing if the beam is left to a merge: for a constraint, a row that is bad or in need of
+  // judging, or far too many children at the bar. The list lasts until the next call.
+  std::optional<Shortlist> shortlist(std::size_t beam, int tries, TopK&);
 
  private:
   struct Entrant {
-    std::size_t begin, end;  // of its rows; none if it is left to a merge
-    Softmax softmax;         // with the masks' floor
+    std::uint32_t begin, end;  // of its rows; none if it is left to a merge
+    std::uint32_t usual;       // how many children it wants
+    Softmax softmax;           // with the masks' floor
     double judged_below;
+    double top, rounding;  // its best child's score, and how far doubles' rounding can move any
   };
 
-  // The score of a beam's best child, and how far the rounding of doubles can move any.
-  struct Top {
-    double score, rounding;
-  };
+  void measure(Entrant&);
+  SievedRows rows_of(const Entrant&) const;
+  Choice child_at(std::size_t row, std::uint32_t index, const Entrant&) const;
+  bool comes_before(const Choice&, const Choice&) const;
 
-  Normalizer normalizer_of(std::size_t row) const {
-    return normalize_ ? Normalizer{max_[row], log_total_[row]} : Normalizer{};
-  }
+  void fill_podiums(std::size_t first_beam);
+  Shortlist read_podium(const Entrant&, std::size_t lane);
 
-  std::optional<Top> measure_rows(const Entrant&);
+  std::optional<Shortlist> sift(const Entrant&, std::size_t least, TopK&);
   float find_bar(const SievedRows&, std::size_t least);
-  std::span<const Choice> rank(const Entrant&, std::size_t found, double lowest, TopK&);
-  void order_ties(std::span<Choice>) const;
 
   // Of the current step:
   const Prefixes* parents_;
   const Logits* logits_;
   bool normalize_;
+  std::span<Entrant> entrants_;  // by beam
 
-  Buffer<Entrant> entrants_;  // by beam
+  Buffer<Entrant> entrant_memory_;
   Buffer<ShortRow> rows_;
   Buffer<std::uint32_t> places_;
   Buffer<double> max_, log_total_;
-  Buffer<float> gaps_;
+  Buffer<float> gaps_, offsets_;
+
+  Podiums podiums_;
+  std::size_t podiums_begin_, podiums_end_;  // the beams on them
 
   // Of one beam:
-  Buffer<double> bests_;
-  Buffer<float> offsets_;
   Buffer<std::uint32_t> hit_rows_, found_;
   Buffer<Ranked> keys_;
   Buffer<Choice> unsorted_, sorted_;

@@ -109,6 +109,21 @@ class Team {
  public:
   explicit Team(std::size_t thread_limit) : workers(thread_limit) {}
 
+  // A team with the memory that this thread's last small piece of work left, if any. Allocating it
+  // afresh can cost a third of the time.
+  static std::unique_ptr<Team> borrow(std::size_t thread_limit) {
+    std::unique_ptr<Team> team =
+        spare() ? std::move(spare()) : std::make_unique<Team>(thread_limit);
+    team->workers.start_over(thread_limit);
+    return team;
+  }
+
+  // Ends the threads. The other arguments are the most prefixes and logits of one step.
+  static void give_back(std::unique_ptr<Team> team, std::size_t prefixes, std::size_t logits) {
+    team->workers.dismiss();
+    if (prefixes <= 1024 && logits <= 1 << 25) spare() = std::move(team);
+  }
+
   // The workspace of the thread that started the search.
   Workspace& lead() { return lead_; }
 
@@ -132,6 +147,11 @@ class Team {
   Workers workers;
 
  private:
+  static std::unique_ptr<Team>& spare() {
+    thread_local std::unique_ptr<Team> team;
+    return team;
+  }
+
   Workspace lead_;
   std::vector<std::unique_ptr<Workspace>> helpers_;
 };

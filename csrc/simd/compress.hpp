@@ -51,9 +51,7 @@ XSIMD_INLINE std::size_t append_columns(const Line<Real>& line, std::uint32_t co
   return count;
 }
 
-// The same for a line that counts up from `first`.
-XSIMD_INLINE std::size_t append_numbers(std::uint32_t first, std::uint32_t columns,
-                                        std::uint32_t* to) {
+XSIMD_INLINE Line<std::uint32_t> counting_from(std::uint32_t first) {
   static constexpr std::uint32_t kColumns[kLine] = {0, 1, 2,  3,  4,  5,  6,  7,
                                                     8, 9, 10, 11, 12, 13, 14, 15};
   Line<std::uint32_t> numbers;
@@ -61,7 +59,7 @@ XSIMD_INLINE std::size_t append_numbers(std::uint32_t first, std::uint32_t colum
     numbers.parts[p] =
         Batch<std::uint32_t>::load_unaligned(kColumns + p * kLanes<std::uint32_t>) + first;
   }
-  return append_columns(numbers, columns, to);
+  return numbers;
 }
 
 }  // namespace

@@ -25,14 +25,17 @@ double next_gumbel(double previous, double log_unit, double weight_left, double 
 
 double log_of(double value) { return VectorMath::log(value).first(); }
 
+// What may round to the bar.
+XSIMD_INLINE Doubles low_bar(Doubles bar) { return bar - 1e-9 * (1 + xsimd::abs(bar)); }
+
 // The next Gumbel reaches the bar only if E < weight_left * exp(log_unit) * (exp(-bar) -
 // exp(-gumbel)). Bounding E >= 1 - uniform and 1 - exp(-x) <= min(x, 1) leaves one logarithm.
 XSIMD_INLINE Doubles lead_over(Doubles bar, Doubles gumbel, Doubles log_unit, Doubles weight_left,
                                Doubles uniform) {
-  constexpr double kRounding = 1e-9, kErrorOfWeights = 0.01;
-  const Doubles low_bar = bar - kRounding * (1 + xsimd::abs(bar));
-  const Doubles room = xsimd::min(gumbel - low_bar, Doubles(1));
-  return log_unit + VectorMath::log(weight_left * room / (1 - uniform)) + kErrorOfWeights - low_bar;
+  constexpr double kErrorOfWeights = 0.01;
+  const Doubles room = xsimd::min(gumbel - low_bar(bar), Doubles(1));
+  return log_unit + VectorMath::log(weight_left * room / (1 - uniform)) + kErrorOfWeights -
+         low_bar(bar);
 }
 
 // Draws for a run of streams, in passes that each serve all of them.
@@ -79,18 +82,14 @@ class RunOfDraws {
     store_indices(picked);
   }
 
-  // Sets the other results. The logit of a row with no child is that of any token.
+  // Sets each row's log_prob, and its normaliser or its Gumbel. The logit of a row with no child is
+  // that of any token.
   XSIMD_INLINE void score() {
-    alignas(64) Real drawn_weight[kMost + kLine];
-    Line<Real>::filled(0).store(drawn_weight + padded_ - kLine / 2);
-    const std::size_t stride = rows_.lines * kLine;
-    for (std::size_t r = 0, at = begin_; r < count_; ++r, ++at) {
+    for (std::size_t at = begin_; at < begin_ + count_; ++at) {
       const Values logits = streams_.rows[at].logits;
-      const std::uint32_t index = streams_.index[at] = lesser(streams_.index[at], logits.size - 1);
-      drawn_weight[r] = rows_.values[r * stride + index];
-      streams_.log_prob[at] = logits[index];
+      streams_.log_prob[at] =
+          logits[streams_.index[at] = lesser(streams_.index[at], logits.size - 1)];
     }
-    alignas(64) double log_unit[kMost];
     if constexpr (!kIsFirst)
       make_uniforms([](Noise noise, std::uint64_t draw) { return noise.for_gumbel(draw); });
     for_lanes([&](std::size_t first, std::size_t at) {
@@ -106,18 +105,39 @@ class RunOfDraws {
       };
       log_prob_of(load(streams_.log_prob + at)).store_unaligned(streams_.log_prob + at);
       const Doubles unit = load(streams_.parent_log_prob + at) + log_prob_of(max_left);
-      unit.store_unaligned(log_unit + first);
+      unit.store_unaligned(log_unit_ + first);
       if constexpr (!kIsFirst) {
         next_gumbels(load(streams_.gumbel + at), unit, weight, load(uniforms_ + first))
             .store_unaligned(streams_.gumbel + at);
       }
     });
+  }
+
+  // Sets each row's lead.
+  XSIMD_INLINE void look_ahead() {
+    // Deep in a search no noise is enough: a Gumbel lies at most 37 above its location.
+    bool is_in_reach = false;
+    for_lanes([&](std::size_t first, std::size_t at) {
+      const Doubles lead =
+          load(streams_.parent_log_prob + at) + 38 - low_bar(load(streams_.bar + at));
+      const auto lanes = static_cast<std::uint32_t>(lesser(Doubles::size, count_ - first));
+      is_in_reach |= ((lead >= 0).mask() & ((1u << lanes) - 1)) != 0;
+      xsimd::select(load(streams_.weight_left + at) > 0, lead, Doubles(0))
+          .store_unaligned(streams_.lead + at);
+    });
+    if (!is_in_reach) return;
+
+    alignas(64) Real drawn_weight[kMost + kLine];
+    Line<Real>::filled(0).store(drawn_weight + padded_ - kLine / 2);
+    const std::size_t stride = rows_.lines * kLine;
+    for (std::size_t r = 0; r < count_; ++r)
+      drawn_weight[r] = rows_.values[r * stride + streams_.index[begin_ + r]];
     make_uniforms([](Noise noise, std::uint64_t draw) { return noise.for_gumbel(draw + 1); });
     for_lanes([&](std::size_t first, std::size_t at) {
       // The subtraction can cancel, so the bound allows for the rounding of the sum.
       const Doubles at_most_left =
           load(streams_.weight_left + at) * (1 + 1e-5) - load_doubles(drawn_weight + first);
-      lead_over(load(streams_.bar + at), load(streams_.gumbel + at), load(log_unit + first),
+      lead_over(load(streams_.bar + at), load(streams_.gumbel + at), load(log_unit_ + first),
                 at_most_left, load(uniforms_ + first))
           .store_unaligned(streams_.lead + at);
     });
@@ -150,7 +170,7 @@ class RunOfDraws {
   Streams& streams_;
   const std::size_t begin_, count_, padded_;
   WeighedRows<Real> rows_;
-  alignas(64) double uniforms_[kMost];
+  alignas(64) double uniforms_[kMost], log_unit_[kMost];
 };
 
 template <bool kIsFirst>
@@ -161,6 +181,7 @@ template <bool kIsFirst>
              RunOfDraws<kIsFirst, Real> run(streams, begin, size, longest, element);
              run.pick();
              run.score();
+             run.look_ahead();
            });
 }
 

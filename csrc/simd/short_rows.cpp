@@ -3,7 +3,7 @@
 
 #include "simd/cut_kernels.hpp"
 #include "simd/draw_kernels.hpp"
-#include "simd/sieve_kernels.hpp"
+#include "simd/podium_kernels.hpp"
 
 namespace sbs {
 
@@ -14,6 +14,7 @@ extern const ShortRowKernels SBS_SHORT_ROW_KERNELS = {
     .scan = scan_rows,
     .count_columns = count_columns,
     .sift = sift,
+    .fill_podiums = fill_podiums,
     .log = log_of,
     .next_gumbel = next_gumbel,
 };

@@ -47,12 +47,26 @@ struct ScannedRows {
   float* gaps;        // from the row's maximum to each column's, over the temperature
 };
 
+// Gaps and offsets stop here, so that only a mask has a score of -inf.
+inline constexpr float kWidestGap = -1e38f;
+
 // Scanned rows of one size and one softmax. A child's score is its gap plus its row's offset.
 struct SievedRows {
   const ShortRow* rows;
   const double* max;
   const float *gaps, *offsets;
   std::size_t count;
+};
+
+// The best children of up to sixteen beams. A key has the bits of minus the score, but for its
+// lowest `item_bits`: those hold the row, and in their lowest `index_bits` the index.
+struct Podiums {
+  static constexpr std::size_t kMostPlaces = 16;
+  static constexpr std::uint32_t kNobody = 0x7f800000;  // and every higher key
+
+  std::size_t places;
+  int item_bits, index_bits;
+  alignas(64) std::int32_t keys[kMostPlaces][kLine];  // by place, then by beam
 };
 
 struct ShortRowKernels {
@@ -68,6 +82,9 @@ struct ShortRowKernels {
   // it past `most`, and may write a line more. `scratch` has room for a number a row.
   std::size_t (*sift)(const SievedRows&, float bar, std::size_t most, std::uint32_t* scratch,
                       std::uint32_t* found);
+
+  // Sets the keys. Every beam has a row.
+  void (*fill_podiums)(const SievedRows* beams, std::size_t count, Podiums&);
 
   // One lane of a draw, to the bit, for a stream that runs by itself.
   double (*log)(double);

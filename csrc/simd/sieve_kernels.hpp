@@ -13,7 +13,8 @@ namespace {
 template <class Real>
 XSIMD_INLINE Line<float> gaps_of(const Line<Real>& logits, Real max, Real floor, Real scale) {
   return narrow(logits.map([&](auto part) {
-    return xsimd::select(part >= floor, (part - max) * scale, Batch<Real>(kMasked<Real>));
+    return xsimd::select(part >= floor, xsimd::max((part - max) * scale, Batch<Real>(kWidestGap)),
+                         Batch<Real>(kMasked<Real>));
   }));
 }
 
@@ -84,8 +85,7 @@ std::size_t count_columns(const SievedRows& rows, float bar) {
       const auto sift_line = [&](std::size_t first, const Line<Real>& line) {
         const std::uint32_t reach =
             gaps_of(line, max, floor, scale).where([&](auto part) { return part + offset >= bar; });
-        const std::uint32_t possible = line.where([&](auto part) { return part >= floor; });
-        count += append_numbers(r * kTile + first, reach & possible, found + count);
+        count += append_columns(counting_from(r * kTile + first), reach, found + count);
       };
       std::size_t first = 0;
       for (; first + kLine <= size; first += kLine)

@@ -90,7 +90,15 @@ struct WeighedRows : StagedRows<Real> {
     alignas(64) Real by_row[kMost / kLine][kLine][kLine];
     const Softmax* softmax = rows[0].softmax;
     Weigher<Real> weigher(*softmax, 0);
+    // A wide beam's rows come in no order that the processor could foresee.
+    const auto prefetch = [&](std::size_t r) {
+      const auto* first = static_cast<const Element*>(rows[r].logits.data);
+      for (const std::size_t index : {std::size_t{0}, longest / 2, longest - 1})
+        __builtin_prefetch(first + index);
+    };
+    for (std::size_t r = 0; r < lesser(count, kLine); ++r) prefetch(r);
     for (std::size_t next = 0; next < count + kAhead; ++next) {
+      if (next + kLine < count) prefetch(next + kLine);
       if (next < count) {
         const auto maxima = this->template stage_row<Element>(next, rows[next], lines);
         note(next, maxima, this->max[next]);

@@ -109,7 +109,7 @@ class Walker {
   }
 
  private:
-  static constexpr std::size_t kTogether = 8;
+  static constexpr std::size_t kTogether = 32;
 
   struct Walk {
     const Node* nodes;
