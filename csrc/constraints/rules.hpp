@@ -45,6 +45,15 @@ struct Rules {
   EndTokens end_tokens = {};
   std::uint32_t min_length = 0;
   std::shared_ptr<const Trie> constraint = {};
+
+  // With the floor of the masks. Kernels tell by its address that rows share it.
+  const Softmax& softmax_for(DType dtype) const { return floored[static_cast<std::size_t>(dtype)]; }
+
+  std::array<Softmax, 4> floored = {with_masks(DType::float16), with_masks(DType::bfloat16),
+                                    with_masks(DType::float32), with_masks(DType::float64)};
+
+ private:
+  Softmax with_masks(DType dtype) const { return softmax.with_floor(masks.floor(dtype)); }
 };
 
 }  // namespace sbs

@@ -26,19 +26,19 @@ void Sieve::scan(const Group& group, const Logits& logits, bool normalize) {
   for (const Beam beam : group.beams()) {
     const Input& input = group.inputs()[beam.input];
     const Rules& rules = *input.rules;
+    const Softmax* softmax = &rules.softmax_for(matrix.first.dtype);
     const std::uint32_t begin = count;
     if (!rules.constraint && rules.softmax.is_moderate() &&
         beam.end - beam.begin <= kMostRowsOfBeam) {
       for (auto place = beam.begin; place < beam.end && parents.status[place] == Status::live;
            ++place) {
-        rows[count] = {matrix.row_of_matrix(parents.row[place]), &entrant->softmax, nullptr};
+        rows[count] = {matrix.row_of_matrix(parents.row[place]), softmax, nullptr};
         places[count] = place;
         count += !matrix.is_done(parents.row[place]);
       }
     }
     // Children that end take no place in the beam, so a few more are often needed.
     const std::uint32_t usual = input.k + (rules.end_tokens.all().empty() ? 0 : input.k / 8 + 1);
-    const Softmax softmax = rules.softmax.with_floor(rules.masks.floor(matrix.first.dtype));
     *entrant++ = {begin, count, usual, softmax, rules.masks.judged_below(), 0, 0};
   }
   double *max = max_.room_for(count + kLine), *log_total = log_total_.room_for(count + kLine);
@@ -58,7 +58,7 @@ void Sieve::scan(const Group& group, const Logits& logits, bool normalize) {
   const std::uint32_t* places = places_.data();
   const auto best_of = [&](std::size_t row) {
     const double log_prob =
-        normalize_ ? -log_totals[row] : maxima[row] * entrant.softmax.inverse_temperature;
+        normalize_ ? -log_totals[row] : maxima[row] * entrant.softmax->inverse_temperature;
     return log_totals[row] == -kInfinity ? -kInfinity : log_probs[places[row]] + log_prob;
   };
   double top = -kInfinity;
@@ -94,7 +94,7 @@ SievedRows Sieve::rows_of(const Entrant& entrant) const {
 [[gnu::always_inline]] inline Choice Sieve::child_at(std::size_t row, std::uint32_t index,
                                                      const Entrant& entrant) const {
   const Normalizer normalizer = normalize_ ? Normalizer{max_[row], log_total_[row]} : Normalizer{};
-  const double log_prob = normalizer.log_prob(rows_[row].logits[index], entrant.softmax);
+  const double log_prob = normalizer.log_prob(rows_[row].logits[index], *entrant.softmax);
   return {parents_->log_prob[places_[row]] + log_prob, log_prob, places_[row], index};
 }
 

@@ -35,7 +35,7 @@ class Sieve {
   struct Entrant {
     std::uint32_t begin, end;  // of its rows; none if it is left to a merge
     std::uint32_t usual;       // how many children it wants
-    Softmax softmax;           // with the masks' floor
+    const Softmax* softmax;
     double judged_below;
     double top, rounding;  // its best child's score, and how far doubles' rounding can move any
   };

@@ -49,7 +49,7 @@ void Waves::plan(const Group& group) {
     const bool is_short = rules.softmax.is_moderate() && (row.size <= kTile || rules.constraint);
     Entrant& entrant = entrants_[number];
     entrant = {Contest(beams_[number], input.k, *parents_, room), &rules,
-               rules.softmax.with_floor(rules.masks.floor(row.dtype)), !is_short, false};
+               &rules.softmax_for(row.dtype), !is_short, false};
     if (is_short) room += entrant.contest.room(std::min<std::size_t>(row.size, kTile));
     judged_below_ = std::max(judged_below_, rules.masks.judged_below());
     truncates_ |= rules.truncation.any();
@@ -76,7 +76,7 @@ void Waves::plan(const Group& group) {
                                  is_live ? Choice::kFinished : Choice::kLeaf};
         continue;
       }
-      firsts_.rows[lane] = {logits.row_of_matrix(parents.row[place]), &entrant.softmax, nullptr};
+      firsts_.rows[lane] = {logits.row_of_matrix(parents.row[place]), entrant.softmax, nullptr};
       if (!is_raw && !shape_row(shaper, place, lane)) {
         entrant.is_left_to_merge = true;
         break;

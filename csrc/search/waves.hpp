@@ -29,7 +29,7 @@ class Waves {
   struct Entrant {
     Contest contest;
     const Rules* rules;
-    Softmax softmax;  // with the masks' floor
+    const Softmax* softmax;
     bool is_left_to_merge, has_dead_end;
   };
 

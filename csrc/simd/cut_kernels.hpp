@@ -97,16 +97,19 @@ class RowsAcross {
   std::size_t size_;
 };
 
-// Cuts the staged rows from `first` on, one in each lane.
-template <class Real>
-XSIMD_INLINE void cut_lanes(StagedRows<Real>& staged, std::size_t first, std::size_t count,
-                            const ShortRow* rows, Cut* cuts) {
+// Cuts as many rows of a run as a register has lanes, from `first` on.
+template <class Real, class Element>
+XSIMD_INLINE void cut_lanes(const Run& run, std::size_t first, Cut* cuts) {
   using T = Batch<Real>;
   constexpr double kRounding = kRoundingOfSums<Real>;
-  Real k[T::size] = {}, share[T::size] = {}, floors[T::size] = {};
+  const ShortRow* rows = run.rows + first;
+  const std::size_t count = lesser(T::size, run.count - first), stride = run.lines * kLine;
+  alignas(64) Real staged[T::size * kTile];
+  Real maxima[T::size] = {}, k[T::size] = {}, share[T::size] = {}, floors[T::size] = {};
   Real temperature[T::size] = {}, inverse[T::size] = {};
   for (std::size_t r = 0; r < count; ++r) {
     const Softmax& softmax = *rows[r].softmax;
+    maxima[r] = stage_row<Real, Element>(rows[r], run.lines, staged + r * stride).max();
     k[r] = static_cast<Real>(cuts[r].top_k < rows[r].logits.size ? cuts[r].top_k : 0);
     // The least share is one that no weight rounds away.
     const double top_p = cuts[r].top_p > kRounding ? cuts[r].top_p : kRounding;
@@ -115,11 +118,10 @@ XSIMD_INLINE void cut_lanes(StagedRows<Real>& staged, std::size_t first, std::si
     temperature[r] = static_cast<Real>(softmax.temperature);
     inverse[r] = static_cast<Real>(softmax.inverse_temperature);
   }
-  for (std::size_t i = count * staged.lines; i < T::size * staged.lines; ++i) {
-    Line<Real>::filled(0).store(staged.row(first) + i * kLine);
-  }
-  const RowsAcross<Real> across(staged.row(first), staged.lines, staged.longest);
-  const T max = load(staged.max + first);
+  for (std::size_t i = count * stride; i < T::size * stride; i += kLine)
+    Line<Real>::filled(0).store(staged + i);
+  const RowsAcross<Real> across(staged, run.lines, run.longest);
+  const T max = load(maxima);
   T floor = load(floors);
   const auto raise = [&](T asked, T cut) {
     floor = xsimd::select((asked > 0) & (cut > floor), cut, floor);
@@ -132,22 +134,16 @@ XSIMD_INLINE void cut_lanes(StagedRows<Real>& staged, std::size_t first, std::si
   floor.store_unaligned(floors);
   for (std::size_t r = 0; r < count; ++r) {
     cuts[r].floor = floors[r];
-    cuts[r].max = staged.max[first + r];
+    cuts[r].max = maxima[r];
   }
 }
 
 void cut(const ShortRow* rows, std::size_t count, Cut* cuts) {
-  for_runs(rows, count,
-           [&]<class Element, class Real>(std::size_t begin, std::size_t size, std::size_t longest,
-                                          Element, Real) {
-             StagedRows<Real> staged(longest);
-             for (std::size_t r = 0; r < size; ++r)
-               staged.template stage_row<Element>(r, rows[begin + r], staged.lines);
-             for (std::size_t first = 0; first < size; first += kLanes<Real>) {
-               cut_lanes(staged, first, lesser(kLanes<Real>, size - first), rows + begin + first,
-                         cuts + begin + first);
-             }
-           });
+  for_runs(rows, count, [&]<class Element, class Real>(const Run& run, Element, Real) {
+    for (std::size_t first = 0; first < run.count; first += kLanes<Real>) {
+      cut_lanes<Real, Element>(run, first, cuts + run.begin + first);
+    }
+  });
 }
 
 }  // namespace

@@ -43,25 +43,26 @@ template <bool kIsFirst, class Real>
 class RunOfDraws {
  public:
   template <class Element>
-  XSIMD_INLINE RunOfDraws(Streams& streams, std::size_t begin, std::size_t count,
-                          std::size_t longest, Element)
+  XSIMD_INLINE RunOfDraws(Streams& streams, const Run& run, Element)
       : streams_(streams),
-        begin_(begin),
-        count_(count),
-        padded_((count + kLine / 2 - 1) / (kLine / 2) * (kLine / 2)),
-        rows_(streams.rows + begin, count, longest, Element{}, [](auto...) {}) {}
+        begin_(run.begin),
+        count_(run.count),
+        padded_(run.padded_count()),
+        lines_(run.lines),
+        rows_(run, Element{}, nullptr) {}
 
   // Sets each row's index and weight_left.
   XSIMD_INLINE void pick() {
     alignas(64) double picked[kMost];
     make_uniforms([](Noise noise, std::uint64_t draw) { return noise.for_choice(draw, 1); });
     for (std::size_t first = 0; first < padded_; first += Doubles::size) {
-      const auto sums = rows_.column_sums(first);
-      sums.total().store_unaligned(streams_.weight_left + begin_ + first);
-      sums.pick(load(uniforms_ + first)).store_unaligned(picked + first);
+      rows_.with_column_sums(first, [&](const auto& sums) {
+        sums.total().store_unaligned(streams_.weight_left + begin_ + first);
+        sums.pick(load(uniforms_ + first)).store_unaligned(picked + first);
+      });
     }
     store_indices(picked);
-    const std::size_t lines = rows_.lines;
+    const std::size_t lines = lines_;
     if (lines == 1) return;
 
     alignas(64) Real in_column[kLine][kMost + kLine];  // by line; the excess spreads the cache sets
@@ -69,7 +70,7 @@ class RunOfDraws {
       Line<Real>::filled(0).store(&in_column[l][padded_ - kLine / 2]);
     }
     for (std::size_t r = 0; r < count_; ++r) {
-      const Real* column = rows_.values + r * lines * kLine + streams_.index[begin_ + r];
+      const Real* column = rows_.weights + r * lines * kLine + streams_.index[begin_ + r];
       for (std::size_t l = 0; l < lines; ++l) in_column[l][r] = column[l * kLine];
     }
     make_uniforms([](Noise noise, std::uint64_t draw) { return noise.for_choice(draw, 0); });
@@ -129,9 +130,9 @@ class RunOfDraws {
 
     alignas(64) Real drawn_weight[kMost + kLine];
     Line<Real>::filled(0).store(drawn_weight + padded_ - kLine / 2);
-    const std::size_t stride = rows_.lines * kLine;
+    const std::size_t stride = lines_ * kLine;
     for (std::size_t r = 0; r < count_; ++r)
-      drawn_weight[r] = rows_.values[r * stride + streams_.index[begin_ + r]];
+      drawn_weight[r] = rows_.weights[r * stride + streams_.index[begin_ + r]];
     make_uniforms([](Noise noise, std::uint64_t draw) { return noise.for_gumbel(draw + 1); });
     for_lanes([&](std::size_t first, std::size_t at) {
       // The subtraction can cancel, so the bound allows for the rounding of the sum.
@@ -168,21 +169,19 @@ class RunOfDraws {
   }
 
   Streams& streams_;
-  const std::size_t begin_, count_, padded_;
+  const std::size_t begin_, count_, padded_, lines_;
   WeighedRows<Real> rows_;
   alignas(64) double uniforms_[kMost], log_unit_[kMost];
 };
 
 template <bool kIsFirst>
 [[gnu::flatten]] void draw(Streams& streams, std::size_t count) {
-  for_runs(streams.rows, count,
-           [&]<class Real>(std::size_t begin, std::size_t size, std::size_t longest, auto element,
-                           Real) {
-             RunOfDraws<kIsFirst, Real> run(streams, begin, size, longest, element);
-             run.pick();
-             run.score();
-             run.look_ahead();
-           });
+  for_runs(streams.rows, count, [&]<class Real>(const Run& run, auto element, Real) {
+    RunOfDraws<kIsFirst, Real> draws(streams, run, element);
+    draws.pick();
+    draws.score();
+    draws.look_ahead();
+  });
 }
 
 }  // namespace

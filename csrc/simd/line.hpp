@@ -3,15 +3,17 @@
 
 #include "simd/lanes.hpp"
 
+namespace sbs {
+namespace {
+
 // Unrolling a tile pays where a line is one or two registers. Elsewhere it only slows the build.
 #if (defined(SBS_ISA_avx512) || defined(SBS_ISA_avx2)) && !defined(SBS_SANITIZED)
 #define SBS_UNROLL_LINES _Pragma("GCC unroll 16")
+constexpr bool kUnrollsLines = true;
 #else
 #define SBS_UNROLL_LINES _Pragma("GCC unroll 2")
+constexpr bool kUnrollsLines = false;
 #endif
-
-namespace sbs {
-namespace {
 
 template <class Real>
 struct Line {

@@ -61,8 +61,8 @@ XSIMD_INLINE auto inserter_for(std::size_t places, std::index_sequence<kFewer...
           auto keys = Line<float>::filled(-kMasked<float>);
           if (r < beams[b].count) {
             const auto* logits = static_cast<const Element*>(beams[b].rows[r].logits.data) + first;
-            keys = gaps_of(load_line<Real>(logits, left), static_cast<Real>(beams[b].max[r]),
-                           floors[b], scales[b]);
+            keys = gaps_of<Real>(load_line<Real>(logits, left), static_cast<Real>(beams[b].max[r]),
+                                 floors[b], scales[b]);
             for (std::size_t p = 0; p < keys.kParts; ++p) {
               const auto bits =
                   xsimd::bitwise_cast<std::uint32_t>(keys.parts[p] + beams[b].offsets[r]);

@@ -8,37 +8,16 @@
 namespace sbs {
 namespace {
 
-// How far logits are below their row's maximum, in nats; -inf for masks. It never falls as a logit
-// rises, so a column's maximum stands for the column.
-template <class Real>
-XSIMD_INLINE Line<float> gaps_of(const Line<Real>& logits, Real max, Real floor, Real scale) {
-  return narrow(logits.map([&](auto part) {
-    return xsimd::select(part >= floor, xsimd::max((part - max) * scale, Batch<Real>(kWidestGap)),
-                         Batch<Real>(kMasked<Real>));
-  }));
-}
-
 [[gnu::flatten]] void scan_rows(const ShortRow* rows, std::size_t count, const ScannedRows& out) {
-  for_runs(rows, count,
-           [&]<class Real>(std::size_t begin, std::size_t size, std::size_t longest, auto element,
-                           Real) {
-             const Softmax* softmax = nullptr;
-             Real floor = 0, scale = 0;
-             const auto note = [&](std::size_t r, const Line<Real>& maxima, Real max) {
-               if (rows[begin + r].softmax != softmax) {
-                 softmax = rows[begin + r].softmax;
-                 floor = round_up<Real>(softmax->floor);
-                 scale = static_cast<Real>(softmax->inverse_temperature);
-               }
-               gaps_of(maxima, max, floor, scale).store(out.gaps + (begin + r) * kLine);
-             };
-             const WeighedRows<Real> weighed(rows + begin, size, longest, element, note);
-             for (std::size_t first = 0; first < size; first += Doubles::size) {
-               load_doubles(weighed.max + first).store_unaligned(out.max + begin + first);
-               VectorMath::log(weighed.column_sums(first).total())
-                   .store_unaligned(out.log_total + begin + first);
-             }
-           });
+  for_runs(rows, count, [&]<class Real>(const Run& run, auto element, Real) {
+    const WeighedRows<Real> weighed(run, element, out.gaps + run.begin * kLine);
+    for (std::size_t first = 0; first < run.count; first += Doubles::size) {
+      load_doubles(weighed.max + first).store_unaligned(out.max + run.begin + first);
+      weighed.with_column_sums(first, [&](const auto& sums) {
+        VectorMath::log(sums.total()).store_unaligned(out.log_total + run.begin + first);
+      });
+    }
+  });
 }
 
 XSIMD_INLINE Line<float> column_scores(const SievedRows& rows, std::size_t r) {
@@ -83,8 +62,9 @@ std::size_t count_columns(const SievedRows& rows, float bar) {
       const auto max = static_cast<Real>(rows.max[r]);
       const float offset = rows.offsets[r];
       const auto sift_line = [&](std::size_t first, const Line<Real>& line) {
-        const std::uint32_t reach =
-            gaps_of(line, max, floor, scale).where([&](auto part) { return part + offset >= bar; });
+        const std::uint32_t reach = gaps_of<Real>(line, max, floor, scale).where([&](auto part) {
+          return part + offset >= bar;
+        });
         count += append_columns(counting_from(r * kTile + first), reach, found + count);
       };
       std::size_t first = 0;

@@ -6,19 +6,20 @@
 namespace sbs {
 namespace {
 
-// Converts `size` values to Real, with what is taken or missing from the last line set to -inf.
-// Returns each column's maximum.
+// Converts the lines of `size` values to Real, with what is taken or missing from the last line set
+// to -inf. Returns each column's maximum.
 template <class Real, class Element>
-XSIMD_INLINE Line<Real> stage(const Element* from, std::size_t size, TakenLines taken, Real* to) {
+XSIMD_INLINE Line<Real> stage(const Element* from, std::size_t size, std::size_t lines,
+                              TakenLines taken, Real* to) {
   auto highest = Line<Real>::filled(kMasked<Real>);
   const auto keep = [&](std::size_t l, Line<Real> line) {
     if (taken) line.mask(taken[l]);
     line.store(to + l * kLine);
     highest.raise_to(line);
   };
-  const std::size_t whole = size / kLine;
-  for (std::size_t l = 0; l < whole; ++l) keep(l, load_line<Real>(from + l * kLine));
-  if (whole * kLine < size) keep(whole, load_line<Real>(from + whole * kLine, size % kLine));
+  for (std::size_t l = 0; l + 1 < lines; ++l) keep(l, load_line<Real>(from + l * kLine));
+  if (const std::size_t last = lines - 1; lines > 0)
+    keep(last, load_line<Real>(from + last * kLine, size - last * kLine));
   return highest;
 }
 

@@ -15,7 +15,7 @@ struct StagedTile {
 
   template <class Element>
   XSIMD_INLINE StagedTile(const Element* from, std::size_t size, TakenLines taken)
-      : lines((size + kLine - 1) / kLine), max(stage(from, size, taken, values).max()) {}
+      : lines((size + kLine - 1) / kLine), max(stage(from, size, lines, taken, values).max()) {}
 
   XSIMD_INLINE Line<Real> line(std::size_t l) const { return load_line<Real>(values + l * kLine); }
 };

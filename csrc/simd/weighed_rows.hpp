@@ -22,108 +22,148 @@ XSIMD_INLINE Doubles load_doubles(const float* from) {
 #endif
 }
 
-// Rows converted to Real, and padded with -inf to the lines of the longest.
+// How far logits are below their row's maximum, in nats; -inf for masks. It never falls as a logit
+// rises, so a column's maximum stands for the column.
 template <class Real>
-struct StagedRows {
+XSIMD_INLINE Line<float> gaps_of(const Line<Real>& logits, Real max, Batch<Real> floor,
+                                 Real scale) {
+  return narrow(logits.map([&](auto part) {
+    return xsimd::select(part >= floor, xsimd::max((part - max) * scale, Batch<Real>(kWidestGap)),
+                         Batch<Real>(kMasked<Real>));
+  }));
+}
+
+// As many rows as are staged together. Each pass over a long run hides the latency of the last.
+struct Run {
   static constexpr std::size_t kMost = Streams::kMost, kRoom = kLine * kTile;
 
-  alignas(64) Real values[kRoom];
-  alignas(64) Real max[kMost];
-  const std::size_t longest, lines;
+  const ShortRow* rows;
+  std::size_t begin, count;    // among the call's rows
+  std::size_t longest, lines;  // to which the others are padded with -inf
+  bool is_uniform;             // all have one size, and nothing taken
 
-  XSIMD_INLINE explicit StagedRows(std::size_t longest_size)
-      : longest(longest_size), lines((longest_size + kLine - 1) / kLine) {}
-
-  XSIMD_INLINE Real* row(std::size_t r) { return values + r * lines * kLine; }
-
-  // Returns each column's maximum.
-  template <class Element>
-  XSIMD_INLINE Line<Real> stage_row(std::size_t r, const ShortRow& source, std::size_t line_count) {
-    const std::size_t size = source.logits.size;
-    Real* to = values + r * line_count * kLine;
-    const Line<Real> highest =
-        stage(static_cast<const Element*>(source.logits.data), size, source.taken, to);
-    max[r] = highest.max();
-    for (std::size_t l = line_count; l * kLine >= size + kLine;) {
-      Line<Real>::filled(kMasked<Real>).store(to + --l * kLine);
-    }
-    return highest;
-  }
+  XSIMD_INLINE std::size_t padded_count() const { return (count + 7) / 8 * 8; }
 };
 
-// Calls `kernel(begin, count, longest, Element{}, Real{})` for runs of rows that can be staged
-// together. Each pass over a long run hides the latency of the one before.
+// Calls `kernel(run, Element{}, Real{})` for runs that cover the rows.
 template <class Kernel>
 XSIMD_INLINE void for_runs(const ShortRow* rows, std::size_t count, const Kernel& kernel) {
   std::uint32_t longest = 1;
+  std::uintptr_t irregular = 0;
   for (std::size_t r = 0; r < count; ++r) {
     longest = rows[r].logits.size > longest ? rows[r].logits.size : longest;
+    irregular |= reinterpret_cast<std::uintptr_t>(rows[r].taken) |
+                 (rows[r].logits.size ^ rows[0].logits.size);
   }
+  const std::size_t lines = (longest + kLine - 1) / kLine,
+                    most = Run::kRoom / (lines * kTile) * kLine;
   with_types(rows[0].logits, [&]<class Real, class Element>(const Element*, Real) {
-    const std::size_t most =
-        StagedRows<Real>::kRoom / ((longest + kLine - 1) / kLine * kTile) * kLine;
     for (std::size_t begin = 0; begin < count; begin += most) {
-      kernel(begin, lesser(most, count - begin), longest, Element{}, Real{});
+      kernel(Run{rows + begin, begin, lesser(most, count - begin), longest, lines, !irregular},
+             Element{}, Real{});
     }
   });
 }
 
-// The same, with weights in place of the logits. What lies across the lanes is padded with zeros.
+// Pads a staged row to the run's lines, and returns each column's maximum.
+template <class Real, class Element>
+XSIMD_INLINE Line<Real> stage_row(const ShortRow& row, std::size_t lines, Real* to) {
+  const std::size_t own_lines = (row.logits.size + kLine - 1) / kLine;
+  for (std::size_t l = own_lines; l < lines; ++l)
+    Line<Real>::filled(kMasked<Real>).store(to + l * kLine);
+  return stage(static_cast<const Element*>(row.logits.data), row.logits.size, own_lines, row.taken,
+               to);
+}
+
+// What lies across the lanes is padded with zeros.
 template <class Real>
-struct WeighedRows : StagedRows<Real> {
-  using StagedRows<Real>::kMost;
+class WeighedRows {
+ public:
+  alignas(64) Real weights[Run::kRoom];  // row after row
+  alignas(64) Real max[Run::kMost];
+  alignas(64) double inverse_temperature[Run::kMost];
 
-  alignas(64) Real sums[kMost / kLine][kLine][kLine];  // by sixteen rows, by column, by row
-  alignas(64) double inverse_temperature[kMost];
-  const std::size_t columns;
-
-  // `note(r, column maxima, maximum)` sees each row before it is weighed.
-  template <class Element, class Note>
-  XSIMD_INLINE WeighedRows(const ShortRow* rows, std::size_t count, std::size_t longest, Element,
-                           const Note& note)
-      : StagedRows<Real>(longest), columns(lesser(kLine, longest)) {
-    // A row is read a few turns early, so that its maximum is ready when its weights need it.
-    constexpr std::size_t kAhead = 3, kPadding = kLanes<Real> < 8 ? 8 : kLanes<Real>;
-    const std::size_t lines = this->lines, last_line = (count - 1) / kLine * kLine;
-    Line<Real>::filled(0).store(this->max + last_line);
+  // `gaps`, unless it is null, gets a line for each row: those of its columns' maxima.
+  template <class Element>
+  [[gnu::noinline, gnu::flatten]] WeighedRows(const Run& run, Element, float* gaps)
+      : columns_(lesser(kLine, run.longest)) {
+    const std::size_t count = run.count, last_line = (count - 1) / kLine * kLine;
+    Line<Real>::filled(0).store(max + last_line);
     Line<double>::filled(0).store(inverse_temperature + last_line);
-    alignas(64) Real by_row[kMost / kLine][kLine][kLine];
-    const Softmax* softmax = rows[0].softmax;
-    Weigher<Real> weigher(*softmax, 0);
+    alignas(64) Real by_row[Run::kMost / kLine][kLine][kLine];
+    for (std::size_t r = count; r < last_line + kLine; ++r)
+      Line<Real>::filled(0).store(by_row[r / kLine][r % kLine]);
+    weigh<Element, std::is_same_v<Element, float> ? kMostUnrolled : 0>(run, gaps, by_row);
+    for (std::size_t first = 0; first < count; first += kLine) {
+      transpose(by_row[first / kLine], sums_[first / kLine],
+                lesser(kLine, run.padded_count() - first), columns_);
+    }
+  }
+
+  // Calls `use(the running sums of the columns)`, for the rows from `first` on.
+  template <class Use>
+  XSIMD_INLINE void with_column_sums(std::size_t first, const Use& use) const {
+    const auto sum = [&](std::size_t c) {
+      return load_doubles(&sums_[first / kLine][c][first % kLine]);
+    };
+    // The usual count is a constant, so that the sums can stay in registers.
+    columns_ == kLine ? use(RunningSums<Doubles>(kLine, sum))
+                      : use(RunningSums<Doubles>(columns_, sum));
+  }
+
+ private:
+  // Loops over so few lines cost as much as the work in them.
+  static constexpr std::size_t kMostUnrolled = kUnrollsLines ? 8 : 0;
+
+  // Rows of any kind have 0 for kLines.
+  template <class Element, std::size_t kLines>
+  XSIMD_INLINE void weigh(const Run run, float* gaps, Real (*by_row)[kLine][kLine]) {
+    if constexpr (kLines > 0) {
+      if (!run.is_uniform || run.lines != kLines)
+        return weigh<Element, kLines - 1>(run, gaps, by_row);
+    }
+    const std::size_t lines = kLines > 0 ? kLines : run.lines;
+    const ShortRow* rows = run.rows;
     // A wide beam's rows come in no order that the processor could foresee.
     const auto prefetch = [&](std::size_t r) {
       const auto* first = static_cast<const Element*>(rows[r].logits.data);
-      for (const std::size_t index : {std::size_t{0}, longest / 2, longest - 1})
-        __builtin_prefetch(first + index);
+      __builtin_prefetch(first);
+      __builtin_prefetch(first + run.longest - 1);
     };
-    for (std::size_t r = 0; r < lesser(count, kLine); ++r) prefetch(r);
-    for (std::size_t next = 0; next < count + kAhead; ++next) {
-      if (next + kLine < count) prefetch(next + kLine);
-      if (next < count) {
-        const auto maxima = this->template stage_row<Element>(next, rows[next], lines);
-        note(next, maxima, this->max[next]);
-      }
-      if (next < kAhead) continue;
-      const std::size_t r = next - kAhead;
-      if (rows[r].softmax != softmax) weigher = Weigher<Real>(*(softmax = rows[r].softmax), 0);
+    alignas(64) Real maxima[kAhead + 1][kLine];  // of the columns
+    const auto read = [&](std::size_t r) {
+      if (r + kLine < run.count) prefetch(r + kLine);
+      Real* to = weights + r * lines * kLine;
+      const auto* from = static_cast<const Element*>(rows[r].logits.data);
+      const Line<Real> highest = kLines > 0 ? stage(from, run.longest, kLines, nullptr, to)
+                                            : stage_row<Real, Element>(rows[r], lines, to);
+      max[r] = highest.max();
+      if (gaps) highest.store(maxima[r % (kAhead + 1)]);
+    };
+    for (std::size_t r = 0; r < lesser(run.count, kLine); ++r) prefetch(r);
+    for (std::size_t r = 0; r < lesser(run.count, kAhead); ++r) read(r);
+    const Softmax* softmax = rows[0].softmax;
+    Weigher<Real> weigher(*softmax, 0);
+    for (std::size_t r = 0; r < run.count; ++r) {
+      if (r + kAhead < run.count) read(r + kAhead);
+      if (rows[r].softmax != softmax) [[unlikely]]
+        weigher = Weigher<Real>(*(softmax = rows[r].softmax), 0);
       inverse_temperature[r] = softmax->inverse_temperature;
-      weigher.set_max(Batch<Real>(this->max[r]));
-      Real* row = this->values + r * lines * kLine;
+      weigher.set_max(Batch<Real>(max[r]));
+      Real* row = weights + r * lines * kLine;
       weigh_lines(row, lines, weigher, row).store(by_row[r / kLine][r % kLine]);
-    }
-    for (std::size_t r = count; r % kPadding != 0; ++r)
-      Line<Real>::filled(0).store(by_row[r / kLine][r % kLine]);
-    for (std::size_t first = 0; first < count; first += kLine) {
-      transpose(by_row[first / kLine], sums[first / kLine],
-                lesser(kLine, (count - first + 7) / 8 * 8), columns);
+      if (!gaps) continue;
+      const auto scale = static_cast<Real>(softmax->inverse_temperature);
+      gaps_of(load_line<Real>(maxima[r % (kAhead + 1)]), max[r], weigher.floor(), scale)
+          .store(gaps + r * kLine);
     }
   }
 
-  // For the rows from `first` on.
-  XSIMD_INLINE RunningSums<Doubles> column_sums(std::size_t first) const {
-    return {columns,
-            [&](std::size_t c) { return load_doubles(&sums[first / kLine][c][first % kLine]); }};
-  }
+  // A row is read this many turns early, so that its maximum is ready when its weights need it.
+  static constexpr std::size_t kAhead = 3;
+
+  alignas(64) Real sums_[Run::kMost / kLine][kLine][kLine];  // by sixteen rows, by column, by row
+  const std::size_t columns_;
 };
 
 }  // namespace

@@ -63,6 +63,8 @@ class Weigher {
     set_max(max);
   }
 
+  XSIMD_INLINE Batch<Real> floor() const { return floor_; }
+
   // The lowest logit that has a weight.
   XSIMD_INLINE Batch<Real> cut() const { return cut_; }
 
