@@ -43,11 +43,16 @@ class ChildStream {
     const double previous = gumbel_;
     gumbel_ = -kInfinity;
     // Deep in a search this spares nearly every parent all the work of a second child.
-    if (parent_log_prob_ + gumbel_bound(uniform) < irrelevant) return;
+    if (!may_reach(irrelevant, parent_log_prob_, uniform)) return;
     row.remove(index, scratch);
     if (row.empty()) return;
     gumbel_ = kernels().short_rows.next_gumbel(previous, parent_log_prob_ + row.log_unit(),
                                                row.remaining_weight(), uniform);
+  }
+
+  // Whether the Gumbel that a later child gets from `uniform` could be at or above a bar.
+  static bool may_reach(double bar, double parent_log_prob, double uniform) {
+    return parent_log_prob + gumbel_bound(uniform) >= bar;
   }
 
  private:

@@ -46,7 +46,7 @@ class RowSampler {
   // Picks among what remains. `uniform(level)` gives each level's random number, from the bottom.
   template <class Uniform>
   std::uint32_t draw(const Uniform& uniform, SamplingScratch& scratch) {
-    const std::size_t tile = tiles_.draw([&](std::size_t level) { return uniform(level + 2); });
+    const std::size_t tile = tiles_.draw(uniform);
     if (!is_weighed(tile, scratch)) weigh(tile, scratch);
     const std::size_t index = tile * kTile + kernels().pick(scratch.tile, uniform(1), uniform(0));
     // The bound matters only if another thread is overwriting the logits.

@@ -46,12 +46,13 @@ class Tiles {
   // Takes the best logit that is left as the new max(), in a row of several tiles.
   void rescale(const Softmax& softmax);
 
-  // Picks a tile in proportion to its weight. `uniform(level)` gives each level's random number.
+  // Picks a tile in proportion to its weight. `uniform(level)` gives each level's random number;
+  // levels 0 and 1 lie within a tile.
   template <class Uniform>
   std::size_t draw(const Uniform& uniform) const {
     if (count_ == 1) return 0;
     return weights_.descend([&](const double* weights, std::size_t level) {
-      return kernels().choose(weights, uniform(level));
+      return kernels().choose(weights, uniform(level + 2));
     });
   }
 

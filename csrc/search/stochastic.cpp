@@ -33,6 +33,9 @@ void StochasticGroup::merge_beams(const Logits& logits, Team& team, Workspace& w
     const Beam& beam = beams_[number];
     const Input& input = inputs_[beam.input];
     std::optional<Selection> best = waves ? waves->select(number, keeps_dead_ends_) : std::nullopt;
+    if (!best && Heirs::suit(*this, beam, logits, team.workers)) {
+      best = workspace.heirs.get().select(*this, beam, logits, workspace.tiles, team.workers);
+    }
     if (!best) best = FreshMerge(*this, beam, logits, team, workspace).run();
     append(best->choices, input, Shaper(*input.rules, logits, team.workers));
     close(beam, best->threshold);

@@ -8,6 +8,7 @@
 #include "sampling/child_stream.hpp"
 #include "sampling/row_ranker.hpp"
 #include "search/heap.hpp"
+#include "search/heirs.hpp"
 #include "search/sieve.hpp"
 #include "search/waves.hpp"
 
@@ -98,6 +99,7 @@ struct Workspace {
   ShapingScratch shaping;
   Taken earlier_children;
   Lazy<Waves> waves;
+  Lazy<Heirs> heirs;
   Lazy<Sieve> sieve;
   Buffer<Ranked> finalists, contenders;
   MergeMemory<SampledRow> sampled;
