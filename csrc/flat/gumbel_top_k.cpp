@@ -1,55 +1,166 @@
+#include <bit>
+#include <functional>
+
 #include "flat/rows.hpp"
 #include "sampling/perturbed_row.hpp"
 
 namespace sbs {
 namespace {
 
-// The best k of a row's perturbed log-probabilities. Few can be among them, and a bound that
-// needs no logarithm rules out the rest.
+// The best k of the tokens whose group's bound reaches `floor`. Empty if there are fewer.
+std::span<const Ranked> select_reaching(const PerturbedRow& row, Values bounds, std::size_t fold,
+                                        double floor, std::size_t k, Workspace& own) {
+  PerturbingScratch& scratch = own.perturbing;
+  std::uint32_t* groups = scratch.groups.room_for(bounds.size + kLine);
+  std::size_t count = kernels().collect(bounds, floor, k, groups);
+  std::uint32_t* tokens = scratch.tokens.room_for(count * fold + kLine);
+  count = row.members({groups, count}, fold, tokens);
+  if (count < k) return {};
+  const auto best = own.sampling.top_k.select(row.scores_of(tokens, count, scratch), k);
+  Ranked* out = own.contenders.room_for(k);
+  for (std::size_t i = 0; i < best.size(); ++i) out[i] = {best[i].value, tokens[best[i].index]};
+  return {out, best.size()};
+}
+
+// Few tokens can be among the best k, and a bound that needs no logarithm rules out the rest.
+// Empty if the best reach down to where bounds promise nothing.
+std::span<const Ranked> select_by_bounds(const PerturbedRow& row, std::size_t k, Team& team,
+                                         Workspace& own) {
+  const std::size_t contenders = k + k / 4 + 2;
+  // Larger groups leave fewer bounds to search, and more tokens to score.
+  std::size_t fold = kLine;
+  while (fold > 1 && 32 * fold * fold * contenders > row.size()) fold /= 2;
+  const Values bounds = row.bounds(fold, own.perturbing, team.workers);
+  const double floor = own.sampling.top_k.lower_bound(bounds, contenders);
+  const auto best = select_reaching(row, bounds, fold, floor, k, own);
+  if (best.empty() || best.back().value <= PerturbedRow::kCoarse) return {};
+  if (best.back().value > floor) return best;
+  return select_reaching(row, bounds, fold, best.back().value, k, own);
+}
+
 std::span<const Ranked> select_perturbed(const PerturbedRow& row, std::size_t k, Team& team,
                                          Workspace& own) {
-  const std::size_t contenders = k + k / 8 + 4;
-  if (8 * contenders < row.size()) {
-    const auto bounds = [&](std::size_t begin, std::size_t count, Workspace& workspace) {
-      return row.bounds(begin, count, workspace.sampling.row_copy);
-    };
-    const auto bounded = select_best(row.size(), contenders, team, own, bounds);
-    if (bounded.empty()) return {};
-    const double highest_left_out = row.to_score(bounded.back().value);
-    const std::span scored(own.contenders.room_for(contenders), contenders);
-    row.score(bounded, scored);
-    own.sampling.top_k.sort(scored, k);
-    if (scored[k - 1].value > highest_left_out) return scored.first(k);
+  std::span<const Ranked> best;
+  if (row.size() > 10 * k + 150) best = select_by_bounds(row, k, team, own);
+  if (best.empty()) {
+    best = select_best(row.size(), k, team, own,
+                       [&](std::size_t begin, std::size_t count, Workspace& workspace) {
+                         return row.scores(begin, count, workspace.perturbing);
+                       });
   }
-  return select_best(row.size(), k, team, own,
-                     [&](std::size_t begin, std::size_t count, Workspace& workspace) {
-                       return row.scores(begin, count, workspace.sampling.row_copy);
-                     });
+  return best;
 }
+
+// One call's draws.
+class Draws {
+ public:
+  Draws(const Matrix& matrix, std::size_t k, double temperature, std::uint64_t seed,
+        std::int64_t* indices, double* gumbels, Team& team)
+      : logits_(matrix.logits),
+        k_(k),
+        drawn_(std::min<std::size_t>(k, matrix.logits.first.size)),
+        is_across_(pays_across(matrix, drawn_, DType::float64)),
+        softmax_(make_softmax(temperature)),
+        seed_(seed),
+        indices_(indices),
+        gumbels_(gumbels),
+        team_(team) {}
+
+  void from_row(std::size_t r, Workspace& own) const {
+    own.tiles.scan(logits_.row(r), softmax_, team_.workers);
+    if (!own.tiles.valid()) throw InvalidRow(r, kNotFinite);
+    draw(r, Normalizer::of(own.tiles), own);
+  }
+
+  // Short rows are always summed across, so that their bits do not depend on how they are drawn.
+  void from_block(const RowBlock& block, std::size_t first, Workspace& own) const {
+    ColumnMemory staged;
+    const Values columns = kernels().to_columns(block, staged);
+    double maxima[kLine], log_totals[kLine];
+    kernels().normalize_across(columns, softmax_, maxima, log_totals);
+    for (std::size_t r = 0; r < block.rows; ++r) {
+      if (std::isnan(log_totals[r])) throw InvalidRow(first + r, kNotFinite);
+    }
+    std::uint32_t left = (1u << block.rows) - 1;
+    if (is_across_) left = draw_across(columns, first, block.rows, maxima, log_totals);
+    for (; left; left &= left - 1) {
+      const std::size_t r = std::countr_zero(left);
+      draw(first + r, {maxima[r], log_totals[r]}, own);
+    }
+  }
+
+ private:
+  Noise noise_of(std::size_t r) const { return Noise::of_root(Noise::spread(seed_, r)); }
+
+  void draw(std::size_t r, Normalizer normalizer, Workspace& own) const {
+    const PerturbedRow row(logits_.row(r), softmax_, normalizer.max, noise_of(r));
+    const auto write_all = [&](std::span<const Ranked> best) {
+      return write(r, best.size(), normalizer.log_total, [best](std::size_t i) { return best[i]; });
+    };
+    if (normalizer.log_total == -kInfinity) {
+      write_all({});
+    } else if (PerturbedRow::is_coarse(write_all(select_perturbed(row, drawn_, team_, own)))) {
+      write_all(row.select_finely(drawn_, own.contenders, own.perturbing));
+    }
+  }
+
+  // Returns a bit for each row that must be drawn again, more finely.
+  std::uint32_t draw_across(Values columns, std::size_t first, std::size_t rows,
+                            const double* maxima, const double* log_totals) const {
+    std::uint64_t streams[kLine] = {};
+    for (std::size_t r = 0; r < rows; ++r) streams[r] = noise_of(first + r).token_words(0);
+    ColumnMemory perturbed;
+    std::int64_t tokens[kLine * kLongestShortRow];
+    double scores[kLine * kLongestShortRow];
+    kernels().select_across(kernels().perturb_across(columns, softmax_, maxima, streams, perturbed),
+                            rows, drawn_, tokens, scores);
+    std::uint32_t coarse = 0;
+    for (std::size_t r = 0; r < rows; ++r) {
+      const double lowest =
+          write(first + r, drawn_, log_totals[r], [&, start = r * drawn_](std::size_t i) {
+            return Ranked(scores[start + i], static_cast<std::uint32_t>(tokens[start + i]));
+          });
+      coarse |= std::uint32_t{PerturbedRow::is_coarse(lowest)} << r;
+    }
+    return coarse;
+  }
+
+  // Writes a row's possible draws and pads them. Returns the last one's score.
+  template <class Best>
+  double write(std::size_t r, std::size_t count, double log_total, const Best& best) const {
+    std::int64_t* indices = indices_ + r * k_;
+    double* gumbels = gumbels_ + r * k_;
+    while (count > 0 && best(count - 1).value == -kInfinity) --count;
+    for (std::size_t i = 0; i < count; ++i) {
+      indices[i] = best(i).index;
+      gumbels[i] = best(i).value - log_total;
+    }
+    std::fill(indices + count, indices + k_, -1);
+    std::fill(gumbels + count, gumbels + k_, -kInfinity);
+    return count > 0 ? best(count - 1).value : -kInfinity;
+  }
+
+  const Logits& logits_;
+  const std::size_t k_, drawn_;
+  const bool is_across_;
+  const Softmax softmax_;
+  const std::uint64_t seed_;
+  std::int64_t* const indices_;
+  double* const gumbels_;
+  Team& team_;
+};
 
 }  // namespace
 
 void gumbel_top_k(const Matrix& matrix, std::size_t k, double temperature, std::uint64_t seed,
                   std::int64_t* indices, double* gumbels, Team& team) {
-  const Softmax softmax = make_softmax(temperature);
-  for_rows(matrix, k, team, [&](std::size_t r, Workspace& own) {
-    const Values logits = matrix.logits.row(r);
-    own.tiles.scan(logits, softmax, team.workers);
-    if (!own.tiles.valid()) throw InvalidRow(r, kNotFinite);
-    std::span<const Ranked> best;
-    if (own.tiles.total() > 0) {
-      const Noise noise = Noise::of_root(Noise::spread(seed, r));
-      const PerturbedRow row(logits, softmax, Normalizer::of(own.tiles), noise);
-      best = select_perturbed(row, std::min(k, row.size()), team, own);
-      if (std::ranges::any_of(best, PerturbedRow::is_coarse))
-        best = row.select_finely(best.size(), own.contenders);
-    }
-    for (std::size_t i = 0; i < k; ++i) {
-      const bool drawn = i < best.size() && best[i].value > -kInfinity;
-      indices[r * k + i] = drawn ? std::int64_t{best[i].index} : -1;
-      gumbels[r * k + i] = drawn ? best[i].value : -kInfinity;
-    }
-  });
+  const Draws draws(matrix, k, temperature, seed, indices, gumbels, team);
+  const std::size_t size = matrix.logits.first.size;
+  if (size > 0 && size <= kLongestShortRow) {
+    for_blocks(matrix, k, team, std::bind_front(&Draws::from_block, &draws));
+  } else {
+    for_rows(matrix, k, team, std::bind_front(&Draws::from_row, &draws));
+  }
 }
 
 }  // namespace sbs

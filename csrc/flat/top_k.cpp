@@ -1,3 +1,5 @@
+#include <bit>
+
 #include "flat/rows.hpp"
 
 namespace sbs {

@@ -34,11 +34,9 @@ class Noise {
     return to_uniform(bits(draw * kPerDraw + 1 + level));
   }
 
-  // Perturbs one token, where each has a Gumbel of its own. The top 32 bits are half of an output
-  // that two tokens share, so that a kernel can bound many at once.
+  // Perturbs one token, where each has a Gumbel of its own.
   double for_token(std::uint64_t token) const {
-    const std::uint64_t top = split_mix(token_words(token)) >> token % 2 * 32 << 32;
-    return to_uniform(top | bits(kLowWords + token) >> 32);
+    return to_uniform(token_bits(token_words(0), token));
   }
 
   // What to mix for the shared output of this token; the next pair's is kGamma further.
@@ -48,8 +46,9 @@ class Noise {
 
  private:
   static constexpr std::uint64_t kPerDraw = 16;
+  // Tokens take two ranges, from kTopWords on.
   static constexpr std::uint64_t kChildren = 1ull << 40, kTopWords = 2ull << 40,
-                                 kLowWords = 3ull << 40, kInputs = 4ull << 40;
+                                 kInputs = 4ull << 40;
 
   explicit Noise(std::uint64_t key) : key_(key) {}
 

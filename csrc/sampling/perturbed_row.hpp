@@ -1,4 +1,4 @@
-// A row's log-probabilities, each with a Gumbel of its own added: the Gumbel-top-k trick as such.
+// A row's logits, each with a Gumbel of its own added: the Gumbel-top-k trick as such.
 #pragma once
 
 #include <span>
@@ -10,46 +10,71 @@
 
 namespace sbs {
 
+// One thread's working memory for perturbing.
+struct PerturbingScratch {
+  Buffer<float> bounds;
+  Buffer<std::uint32_t> groups, tokens;
+  Buffer<double> logits, scores;
+};
+
+// A token's score is (logit - max) / temperature + Gumbel. The row's total plays no part, so its
+// rounding cannot change a draw.
 class PerturbedRow {
  public:
-  PerturbedRow(Values logits, const Softmax& softmax, Normalizer normalizer, Noise noise)
-      : logits_(logits), softmax_(softmax), normalizer_(normalizer), noise_(noise) {}
+  // Below this, rounding has eaten into a score's noise, and a bound may have overflowed.
+  static constexpr double kCoarse = -1e8;
+
+  static bool is_coarse(double score) { return score < kCoarse && score > -kInfinity; }
+
+  PerturbedRow(Values logits, const Softmax& softmax, double max, Noise noise)
+      : logits_(logits), softmax_(softmax), max_(max), noise_(noise) {}
 
   std::size_t size() const { return logits_.size; }
 
   // The scores of `count` tokens from `begin` on.
-  Values scores(std::size_t begin, std::size_t count, Buffer<double>& memory) const {
-    double* out = memory.room_for(count);
-    score(
-        count, [&](std::size_t i) { return begin + i; },
-        [&](std::size_t i, double value) { out[i] = value; });
-    return {out, count, DType::float64};
+  Values scores(std::size_t begin, std::size_t count, PerturbingScratch& scratch) const {
+    return perturb(logits_.slice(begin, count), {.first = begin}, scratch);
   }
 
-  void score(std::span<const Ranked> tokens, std::span<Ranked> out) const {
-    score(
-        tokens.size(), [&](std::size_t i) { return tokens[i].index; },
-        [&](std::size_t i, double value) { out[i] = {value, tokens[i].index}; });
+  // The scores of the listed tokens. A line more than `count` must be readable.
+  Values scores_of(const std::uint32_t* tokens, std::size_t count,
+                   PerturbingScratch& scratch) const {
+    const auto token_at = [tokens](std::size_t i) { return tokens[i]; };
+    const Values logits = logits_.gather(count, token_at, scratch.logits.room_for(count));
+    return perturb(logits, {.listed = tokens}, scratch);
   }
 
-  // Cheap floats such that no token's score exceeds to_score(its bound). `begin` is even.
-  Values bounds(std::size_t begin, std::size_t count, Buffer<double>& memory) const {
-    auto* out = reinterpret_cast<float*>(memory.room_for(count / 2 + kLine));
-    kernels().bound_perturbed(logits_.slice(begin, count), softmax_, normalizer_.max,
-                              noise_.token_words(begin), out);
-    return {out, count, DType::float32};
+  // A cheap float above the scores of each group, which is a column of `fold` adjacent lines.
+  Values bounds(std::size_t fold, PerturbingScratch& scratch, Workers& workers) const {
+    const std::size_t groups = divide_up(size(), fold * kLine) * kLine;
+    float* out = scratch.bounds.room_for(groups);
+    const auto bound_tiles = [&](std::size_t begin, std::size_t end, std::size_t) {
+      kernels().bound_perturbed(logits_.slice(begin * kTile, (end - begin) * kTile), softmax_, max_,
+                                noise_.token_words(begin * kTile), fold,
+                                out + begin * kTile / fold);
+    };
+    workers.for_ranges(divide_up(size(), kTile), workers.threads_for(row_nanoseconds(size())),
+                       bound_tiles);
+    return {out, groups, DType::float32};
   }
 
-  // A bound of -inf may have overflowed, so it promises less.
-  double to_score(double bound) const { return std::max(bound, kCoarse) - normalizer_.log_total; }
-
-  // Whether a score is so low that rounding has eaten into its noise.
-  static bool is_coarse(const Ranked& item) {
-    return item.value < kCoarse && item.value > -kInfinity;
+  // Lists the tokens of some groups, and returns their number.
+  std::size_t members(std::span<const std::uint32_t> groups, std::size_t fold,
+                      std::uint32_t* tokens) const {
+    std::size_t count = 0;
+    for (const std::size_t group : groups) {
+      const std::size_t first = group / kLine * kLine * fold + group % kLine;
+      const std::size_t end = std::min(size(), first + fold * kLine);
+      for (std::size_t token = first; token < end; token += kLine) {
+        tokens[count++] = static_cast<std::uint32_t>(token);
+      }
+    }
+    return count;
   }
 
   // The best k by differences of logits and of noise, which lose nothing. It is slow.
-  std::span<const Ranked> select_finely(std::size_t k, Buffer<Ranked>& memory) const {
+  std::span<const Ranked> select_finely(std::size_t k, Buffer<Ranked>& memory,
+                                        PerturbingScratch& scratch) const {
     const std::span items(memory.room_for(size()), size());
     for (std::uint32_t i = 0; i < size(); ++i)
       items[i] = {Gumbel::inverse_cdf(noise_.for_token(i)), i};
@@ -57,34 +82,24 @@ class PerturbedRow {
       const double lead = (logits_[a.index] - logits_[b.index]) * softmax_.inverse_temperature;
       return lead > b.value - a.value;
     });
-    score(items.first(k), items.first(k));
-    for (std::size_t i = 1; i < k; ++i)
-      items[i].value = std::min(items[i].value, items[i - 1].value);
+    std::uint32_t* tokens = scratch.tokens.room_for(k + kLine);
+    std::ranges::transform(items.first(k), tokens, &Ranked::index);
+    const Values rounded = scores_of(tokens, k, scratch);
+    double lowest = kInfinity;
+    for (std::size_t i = 0; i < k; ++i) items[i].value = lowest = std::min(lowest, rounded[i]);
     return items.first(k);
   }
 
  private:
-  static constexpr double kCoarse = -1e8;
-
-  template <class TokenOf, class Write>
-  void score(std::size_t count, const TokenOf& token_of, const Write& write) const {
-    double noise[kTile], log_probs[kTile], ones[kTile];
-    for (std::size_t start = 0; start < count; start += kTile) {
-      const std::size_t size = std::min(kTile, count - start);
-      for (std::size_t i = 0; i < divide_up(size, kLine) * kLine; ++i) {
-        const std::size_t token = token_of(start + std::min(i, size - 1));
-        noise[i] = noise_.for_token(token);
-        log_probs[i] = normalizer_.log_prob(logits_[token], softmax_);
-        ones[i] = 1;
-      }
-      kernels().map_gumbel(GumbelFunction::inverse_cdf, {noise}, {log_probs}, {ones}, size, noise);
-      for (std::size_t i = 0; i < size; ++i) write(start + i, noise[i]);
-    }
+  Values perturb(Values logits, TokenList tokens, PerturbingScratch& scratch) const {
+    double* out = scratch.scores.room_for(logits.size + kLine);
+    kernels().perturb(logits, tokens, softmax_, max_, noise_.token_words(0), out);
+    return {out, logits.size, DType::float64};
   }
 
   Values logits_;
   const Softmax& softmax_;
-  Normalizer normalizer_;
+  double max_;
   Noise noise_;
 };
 

@@ -6,6 +6,7 @@
 
 #include "constraints/shaper.hpp"
 #include "sampling/child_stream.hpp"
+#include "sampling/perturbed_row.hpp"
 #include "sampling/row_ranker.hpp"
 #include "search/heap.hpp"
 
@@ -85,6 +86,7 @@ struct Workspace {
   Tiles tiles;
   ShapingScratch shaping;
   Taken earlier_children;
+  PerturbingScratch perturbing;
   Buffer<Ranked> finalists, contenders;
   MergeMemory<SampledRow> sampled;
   MergeMemory<RankedRow> ranked;

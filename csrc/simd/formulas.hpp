@@ -8,10 +8,20 @@ namespace sbs {
 // SplitMix64 (Steele, Lea and Flood, 2014): output n of a stream is split_mix(key + n * kGamma).
 inline constexpr std::uint64_t kGamma = 0x9e3779b97f4a7c15;
 
-[[gnu::always_inline]] inline std::uint64_t split_mix(std::uint64_t z) {
+// `Word` is a 64-bit word, or a vector of them.
+template <class Word>
+[[gnu::always_inline]] inline Word split_mix(Word z) {
   z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
   z = (z ^ z >> 27) * 0x94d049bb133111eb;
   return z ^ z >> 31;
+}
+
+// The bits that perturb a token. The top 32 are half of an output that two tokens share, so that a
+// kernel can bound many at once. The others come from 2^40 outputs further on.
+template <class Stream, class Token>
+[[gnu::always_inline]] inline auto token_bits(Stream stream, Token token) {
+  const auto top = split_mix(stream + (token >> 1) * kGamma) >> ((token & 1) << 5) << 32;
+  return top | split_mix(stream + (token + (std::uint64_t{1} << 40)) * kGamma) >> 32;
 }
 
 // The standard Gumbel distribution, in forms that keep their accuracy at any gap. T is a number or

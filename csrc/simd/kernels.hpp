@@ -65,6 +65,12 @@ struct ColumnMemory {
   alignas(64) std::byte bytes[kLongestShortRow * kLine * sizeof(double)];
 };
 
+// The tokens that some logits belong to: those listed, or else all from `first` on.
+struct TokenList {
+  const std::uint32_t* listed = nullptr;  // padded to whole lines
+  std::size_t first = 0;
+};
+
 // Logits gathered from a row, with their weights, in the precision that the row is computed in.
 struct Band {
   void* logits;  // both have room for the row and a line more, as doubles
@@ -146,11 +152,20 @@ struct Kernels {
 
   // The function of three operands. They and `out`, which may be the first, are whole lines.
   void (*map_gumbel)(GumbelFunction, Operand, Operand, Operand, std::size_t count, double* out);
-  // Upper bounds on (logit - max) / temperature + Gumbel, padded to whole lines. The top 32 bits of
-  // the Gumbels' uniforms are the halves of split_mix(stream), split_mix(stream + kGamma) and so
-  // on.
+  // Each token's (logit - max) / temperature + Gumbel, padded to whole lines. The Gumbel is that of
+  // token_bits(stream, token).
+  void (*perturb)(Values logits, TokenList, const Softmax&, double max, std::uint64_t stream,
+                  double* scores);
+  // The same for the columns of a block, whose rows each have a maximum and a stream.
+  Values (*perturb_across)(Values columns, const Softmax&, const double* maxima,
+                           const std::uint64_t* streams, ColumnMemory&);
+  // Each row's maximum, or the lowest finite number, and the logarithm of its weight relative to
+  // that. NaN or +inf in a row makes the logarithm NaN.
+  void (*normalize_across)(Values columns, const Softmax&, double* maxima, double* log_totals);
+  // Upper bounds on what `perturb` gives: a line for every `fold` lines, with each column's
+  // highest. `fold` divides kLine.
   void (*bound_perturbed)(Values row, const Softmax&, double max, std::uint64_t stream,
-                          float* bounds);
+                          std::size_t fold, float* bounds);
 
   // Scales a head, rotates it if `rotation` holds cosines then sines, and pads it to whole lines.
   void (*stage_head)(const float* from, std::size_t size, const float* rotation, float scale, DType,

@@ -35,6 +35,12 @@ class VectorMath {
     return log_of_parts(exponent, mantissa - 1);
   }
 
+  // The same bits sooner, for x that is positive, finite and not subnormal.
+  XSIMD_INLINE static T log_of_normal(T x) {
+    const auto [exponent, mantissa] = split_normal(x);
+    return log_of_parts(exponent, mantissa - 1);
+  }
+
   XSIMD_INLINE static T log1p(T x) {
     const T sum = 1 + x;
     const auto [exponent, mantissa] = split(sum);
@@ -108,25 +114,32 @@ class VectorMath {
     T exponent, mantissa;
   };
 
-  XSIMD_INLINE static Split split(T x) {
 #if defined(SBS_ISA_avx512)
+  XSIMD_INLINE static Split split(T x) {
     constexpr auto kUnsignedOrNan = _MM_MANTISSA_SIGN_ENUM(_MM_MANT_SIGN_zero | _MM_MANT_SIGN_nan);
     const T mantissa = _mm512_getmant_pd(x, _MM_MANT_NORM_p75_1p5, kUnsignedOrNan);
     return {xsimd::incr_if(T(_mm512_getexp_pd(x)), mantissa < 1), mantissa};
-#else
-    constexpr auto kLowest = std::bit_cast<std::uint64_t>(0.75), kHalfStep = std::uint64_t{1} << 51;
-    const auto is_tiny = x < 0x1p-1022;
-    const Bits bits =
-        xsimd::bitwise_cast<std::uint64_t>(select(is_tiny, x * 0x1p54, x)) + kHalfStep;
-    const T biased =
-        xsimd::bitwise_cast<double>((bits >> 52) | std::bit_cast<std::uint64_t>(0x1p52));
-    const T exponent = biased - select(is_tiny, T(0x1p52 + 1023 + 54), T(0x1p52 + 1023));
-    constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
-    const T unusual = select(x == 0, T(-kInfinity), select(x < 0, T(kNan), x));
-    return {select((x > 0) & (x < kInfinity), exponent, unusual),
-            xsimd::bitwise_cast<double>((bits & (2 * kHalfStep - 1)) + kLowest)};
-#endif
   }
+
+  XSIMD_INLINE static Split split_normal(T x) { return split(x); }
+#else
+  XSIMD_INLINE static Split split(T x) {
+    constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+    const auto is_tiny = x < 0x1p-1022;
+    const auto [exponent, mantissa] = split_normal(select(is_tiny, x * 0x1p54, x));
+    const T usual = exponent - zero_unless(is_tiny, T(54));
+    const T unusual = select(x == 0, T(-kInfinity), select(x < 0, T(kNan), x));
+    return {select((x > 0) & (x < kInfinity), usual, unusual), mantissa};
+  }
+
+  XSIMD_INLINE static Split split_normal(T x) {
+    constexpr auto kLowest = std::bit_cast<std::uint64_t>(0.75), kHalfStep = std::uint64_t{1} << 51;
+    constexpr auto kWhole = std::bit_cast<std::uint64_t>(0x1p52);
+    const Bits bits = xsimd::bitwise_cast<std::uint64_t>(x) + kHalfStep;
+    return {xsimd::bitwise_cast<double>(bits >> 52 | kWhole) - (0x1p52 + 1023),
+            xsimd::bitwise_cast<double>((bits & (2 * kHalfStep - 1)) + kLowest)};
+  }
+#endif
 
   // log(2^exponent * (1 + f)). With s = f / (2 + f), log(1 + f) = 2 atanh(s) and 2s = f - sf.
   XSIMD_INLINE static T log_of_parts(T exponent, T f) {

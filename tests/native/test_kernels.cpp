@@ -203,17 +203,34 @@ TEST(bands) {
 TEST(perturbed_scores_and_their_bounds) {
   for_rows([](Values row) {
     const Noise noise = Noise::of_root(row.size);
-    const Normalizer normalizer{16, 2};
-    const PerturbedRow perturbed(row, softmax, normalizer, noise);
-    Buffer<double> for_scores, for_bounds;
-    const Values scores = perturbed.scores(0, row.size, for_scores);
-    const Values bounds = perturbed.bounds(0, row.size, for_bounds);
+    const PerturbedRow perturbed(row, softmax, 16, noise);
+    PerturbingScratch scratch;
+    Workers workers(1);
+    const auto scores = read_all(perturbed.scores(0, row.size, scratch));
+    const auto bounds = read_all(perturbed.bounds(1, scratch, workers));
     for (std::size_t i = 0; i < row.size; ++i) {
       const double uniform = noise.for_token(i);
-      const double score = normalizer.log_prob(row[i], softmax) + Gumbel::inverse_cdf(uniform);
+      const double score = (row[i] - 16) / kTemperature + Gumbel::inverse_cdf(uniform);
       CHECK(scores[i] == score || std::abs(scores[i] - score) < 1e-13);
-      const double slack = perturbed.to_score(bounds[i]) - score;
-      CHECK(slack >= 0 && (slack < 0.2 || uniform < 0.8 || score == -kInfinity));
+      const double slack = bounds[i] - score;
+      CHECK(score == -kInfinity || (slack > 0 && (slack < 0.2 || uniform < 0.8)));
+    }
+    CHECK(perturbed.scores(row.size - 1, 1, scratch)[0] == scores.back());
+    for (const std::size_t fold : {2, 16}) {
+      const auto folded = read_all(perturbed.bounds(fold, scratch, workers));
+      std::size_t members = 0;
+      for (std::uint32_t group = 0; group < folded.size(); ++group) {
+        std::uint32_t tokens[kLine] = {};
+        const std::size_t count = perturbed.members({&group, 1}, fold, tokens);
+        const Values listed = perturbed.scores_of(tokens, count, scratch);
+        double highest = -kInfinity;
+        for (std::size_t i = 0; i < count; ++i, ++members) {
+          CHECK(listed[i] == scores[tokens[i]]);
+          highest = std::max(highest, bounds[tokens[i]]);
+        }
+        CHECK(folded[group] == highest);
+      }
+      CHECK(members == row.size);
     }
   });
 }

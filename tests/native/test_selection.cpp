@@ -9,7 +9,8 @@
 #include <vector>
 
 #include "check.hpp"
-#include "sampling/top_k.hpp"
+#include "constraints/rules.hpp"
+#include "sampling/perturbed_row.hpp"
 #include "simd/dispatch.hpp"
 
 namespace {
@@ -213,6 +214,44 @@ TEST(select_across) {
     const std::uint32_t with_nan = kernels().select_across(kernels().to_columns(rows.block, staged),
                                                            count, 1, indices.data(), best.bytes);
     CHECK(with_nan % (1u << count) == 1u << bad);
+  });
+}
+
+TEST(normalize_and_perturb_across) {
+  for_tied_rows({1, 2, 17, 128}, [](TiedRows& rows, std::size_t size, auto& random) {
+    ColumnMemory staged, perturbed;
+    double maxima[kLine], log_totals[kLine];
+    std::uint64_t streams[kLine];
+    for (std::size_t r = 0; r < kLine; ++r) streams[r] = Noise::of_root(r).token_words(0);
+    const Values columns = kernels().to_columns(rows.block, staged);
+    for (const double temperature : {0.7, 1e-40}) {
+      const Softmax softmax = make_softmax(temperature);
+      kernels().normalize_across(columns, softmax, maxima, log_totals);
+      const Values scores = kernels().perturb_across(columns, softmax, maxima, streams, perturbed);
+      for (std::size_t r = 0; r < rows.block.rows; ++r) {
+        const Values row = rows.row(r);
+        const double max = row[rows.order(r)[0]];
+        CHECK(max == -kInfinity ? log_totals[r] == max : maxima[r] == max);
+        PerturbingScratch scratch;
+        const Values alone =
+            PerturbedRow(row, softmax, maxima[r], Noise::of_root(r)).scores(0, size, scratch);
+        double total = 0;
+        for (std::size_t i = 0; i < size; ++i) {
+          total += std::exp((row[i] - max) / temperature);
+          CHECK(scores[i * kLine + r] == alone[i]);
+        }
+        CHECK(max == -kInfinity || std::abs(log_totals[r] - std::log(total)) < 5e-7);
+      }
+    }
+    for (const auto& level : {TiedRows::kNan, {HUGE_VALF, 0x7c00, 0x7f80}}) {
+      TiedRows spoiled(rows.block.rows, size, rows.block.first.dtype, random);
+      const std::size_t bad = random() % rows.block.rows;
+      spoiled.set(bad, random() % size, level);
+      kernels().normalize_across(kernels().to_columns(spoiled.block, staged), {}, maxima,
+                                 log_totals);
+      for (std::size_t r = 0; r < rows.block.rows; ++r)
+        CHECK(std::isnan(log_totals[r]) == (r == bad));
+    }
   });
 }
 
