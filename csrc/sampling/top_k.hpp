@@ -1,6 +1,8 @@
 // The k highest values of a row.
 #pragma once
 
+#include <optional>
+
 #include "sampling/sorter.hpp"
 
 namespace sbs {
@@ -18,6 +20,10 @@ class TopK {
   double lower_bound(Values row, std::size_t k);
 
  private:
+  // The same for a large k, sooner, but fewer than k may reach it.
+  std::optional<double> likely_bound(Values row, std::size_t k);
+  std::span<const std::uint32_t> collect(Values row, double bound, std::size_t k);
+
   Sorter sorter_;
   Buffer<double> maxima_;
   Buffer<std::uint32_t> indices_;

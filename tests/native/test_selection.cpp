@@ -121,6 +121,20 @@ TEST(the_sort_is_stable_on_any_values) {
   }
 }
 
+TEST(select_survives_a_sample_that_misleads) {
+  TopK top_k;
+  for (std::size_t period = 2; period < 40; ++period) {
+    std::vector<float> row(20'000);
+    for (std::size_t i = 0; i < row.size(); ++i) row[i] = i % period ? -1.0f * i : 1e6f - i;
+    auto expected = row;
+    std::ranges::sort(expected, std::greater{});
+    for (const std::size_t k : {2000, 6000}) {
+      CHECK(std::ranges::equal(top_k.select({row.data(), row.size(), DType::float32}, k),
+                               std::span(expected).first(k), {}, &Ranked::value));
+    }
+  }
+}
+
 // Rows of a few distinct values, which every dtype holds exactly. They end where the memory does.
 struct TiedRows {
   TiedRows(std::size_t rows, std::size_t size, DType dtype, std::mt19937& random)
