@@ -1,13 +1,12 @@
 """Stateless functions over arrays, for code that keeps its own beam. Only -inf is a mask here."""
 
-import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _checks, _core, _seeds
-from ._arrays import Floats, Ints, as_doubles, as_floats, widen_bfloat16
+from ._arrays import Floats, Ints, as_doubles, as_floats
 from ._seeds import Seed
 
 
@@ -82,15 +81,16 @@ def gumbel_top_k(
         `(indices, gumbels)` of shape (..., k), in the order drawn. The Gumbels perturb the
         log-softmax. Once a row runs out they are padded with -1 and -inf.
     """
-    rows, shape = _as_rows("logits", as_floats("logits", logits))
-    indices, gumbels = _core.gumbel_top_k(
-        rows,
-        k := _checks.draw_count("k", k),
+    array = as_floats("logits", logits)
+    if array.ndim == 0:
+        raise ValueError("logits must have at least one dimension")
+    return _core.gumbel_top_k(
+        array,
+        _checks.draw_count("k", k),
         _checks.temperature("temperature", temperature),
         _seeds.one(seed),
         _checks.thread_limit(threads),
     )
-    return indices.reshape(*shape, k), gumbels.reshape(*shape, k)
 
 
 def top_k(values: Any, k: int, *, threads: int | None = None) -> tuple[Ints, NDArray[Any]]:
@@ -101,12 +101,15 @@ def top_k(values: Any, k: int, *, threads: int | None = None) -> tuple[Ints, NDA
         keep their dtype, except that bfloat16 becomes float32.
     """
     # Large integers would tie as floats.
-    rows, shape = _as_rows("values", as_floats("values", values, takes_integers=False))
-    k = _checks.draw_count("k", k)
-    if k > rows.shape[1]:
-        raise ValueError(f"k must be at most the length of the last axis, {rows.shape[1]}, not {k}")
-    indices, best = _core.top_k(rows, k, _checks.thread_limit(threads))
-    return indices.reshape(*shape, k), widen_bfloat16(best).reshape(*shape, k)
+    array = as_floats("values", values, takes_integers=False)
+    shape = array.shape
+    if not shape:
+        raise ValueError("values must have at least one dimension")
+    if type(k) is not int or not 0 < k <= _checks.MOST_DRAWS:
+        k = _checks.draw_count("k", k)
+    if k > shape[-1]:
+        raise ValueError(f"k must be at most the length of the last axis, {shape[-1]}, not {k}")
+    return _core.top_k(array, k, _checks.thread_limit(threads))
 
 
 def _matrix(logits: Any) -> NDArray[Any]:
@@ -124,10 +127,3 @@ def _per_row(name: str, values: Any, matrix: NDArray[Any]) -> Floats:
             f"not {array.shape}"
         )
     return array
-
-
-def _as_rows(name: str, array: NDArray[Any]) -> tuple[NDArray[Any], tuple[int, ...]]:
-    """Return a matrix of the last axis, and the shape of the other axes."""
-    if array.ndim == 0:
-        raise ValueError(f"{name} must have at least one dimension")
-    return array.reshape(math.prod(array.shape[:-1]), array.shape[-1]), array.shape[:-1]

@@ -1,5 +1,7 @@
 #include "flat/flat.hpp"
 
+#include <numeric>
+
 #include "bindings/logits_view.hpp"
 #include "search/workspace.hpp"
 
@@ -60,25 +62,57 @@ py::tuple take_beam_step(const py::array& logits, const DenseArray<double>& log_
                         column<double>(children, &Child::log_prob));
 }
 
+// An array of any shape, seen as the rows of its last axis.
+class LastAxis {
+ public:
+  explicit LastAxis(const py::array& array) : rows(as_matrix(array)), array_(array) {}
+
+  // A new array with k values in the place of each row.
+  py::array new_results(int type_number, std::size_t k) const {
+    auto results = py::reinterpret_steal<py::array>(
+        array_.ndim() == 1 ? new_array(type_number, {k}) : new_array(type_number, {rows.rows, k}));
+    if (array_.ndim() <= 2) return results;
+    std::vector<py::ssize_t> shape(array_.shape(), array_.shape() + array_.ndim());
+    shape.back() = k;
+    return results.reshape(shape);
+  }
+
+  const LogitsView rows;
+
+ private:
+  static py::array as_matrix(py::array array) {
+    require(array.ndim() > 0, "an array must have at least one dimension");
+    if (array.ndim() == 2) return array;
+    const py::ssize_t* last = array.shape() + array.ndim() - 1;
+    return array.reshape(
+        {std::reduce(array.shape(), last, py::ssize_t{1}, std::multiplies{}), *last});
+  }
+
+  const py::array& array_;
+};
+
+constexpr int kInt64 = py::dtype::num_of<std::int64_t>(), kFloat64 = py::dtype::num_of<double>();
+
 py::tuple take_top_k(const py::array& values, std::size_t k, std::size_t threads) {
-  const LogitsView view(values);
-  require(k <= view.logits.first.size, "k must be at most the length of a row");
-  auto indices = new_array<std::int64_t>(view.rows, k);
-  py::array best(values.dtype(), std::array{view.rows, k});
-  run(view, k, threads, [&](const Matrix& matrix, Team& team) {
-    top_k(matrix, k, indices.mutable_data(), best.mutable_data(), team);
+  const LastAxis axis(values);
+  require(k <= axis.rows.logits.first.size, "k must be at most the length of a row");
+  const bool is_bfloat16 = axis.rows.logits.first.dtype == DType::bfloat16;
+  py::array indices = axis.new_results(kInt64, k);
+  py::array best =
+      axis.new_results(is_bfloat16 ? py::dtype::num_of<float>() : values.dtype().num(), k);
+  run(axis.rows, k, threads, [&](const Matrix& matrix, Team& team) {
+    top_k(matrix, k, static_cast<std::int64_t*>(indices.mutable_data()), best.mutable_data(), team);
   });
   return py::make_tuple(indices, best);
 }
 
 py::tuple take_gumbel_top_k(const py::array& logits, std::size_t k, double temperature,
                             std::uint64_t seed, std::size_t threads) {
-  const LogitsView view(logits);
-  auto indices = new_array<std::int64_t>(view.rows, k);
-  auto gumbels = new_array<double>(view.rows, k);
-  run(view, k, threads, [&](const Matrix& matrix, Team& team) {
-    gumbel_top_k(matrix, k, temperature, seed, indices.mutable_data(), gumbels.mutable_data(),
-                 team);
+  const LastAxis axis(logits);
+  py::array indices = axis.new_results(kInt64, k), gumbels = axis.new_results(kFloat64, k);
+  run(axis.rows, k, threads, [&](const Matrix& matrix, Team& team) {
+    gumbel_top_k(matrix, k, temperature, seed, static_cast<std::int64_t*>(indices.mutable_data()),
+                 static_cast<double*>(gumbels.mutable_data()), team);
   });
   return py::make_tuple(indices, gumbels);
 }

@@ -28,7 +28,8 @@ Children stochastic_step(const Matrix&, const double* log_probs, const double* g
 Children beam_step(const Matrix&, const double* log_probs, std::size_t k, double temperature,
                    Team&);
 
-// These write k results a row, best first. `values` has the matrix's dtype; 1 <= k <= its width.
+// These write k results a row, best first; 1 <= k <= the matrix's width. `values` has its dtype,
+// except that bfloat16 becomes float32.
 void top_k(const Matrix&, std::size_t k, std::int64_t* indices, void* values, Team&);
 
 // Pads with -1 and -inf.

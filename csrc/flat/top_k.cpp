@@ -13,7 +13,8 @@ namespace {
 
 void top_k(const Matrix& matrix, std::size_t k, std::int64_t* indices, void* values, Team& team) {
   const DType dtype = matrix.logits.first.dtype;
-  const auto values_of = [&, bytes = k * item_size(dtype)](std::size_t r) {
+  const DType returned = dtype == DType::bfloat16 ? DType::float32 : dtype;
+  const auto values_of = [&, bytes = k * item_size(returned)](std::size_t r) {
     return static_cast<std::byte*>(values) + r * bytes;
   };
   const auto gather_values = [&](std::size_t r) {
@@ -27,14 +28,18 @@ void top_k(const Matrix& matrix, std::size_t k, std::int64_t* indices, void* val
         [&](std::size_t begin, std::size_t count, Workspace&) { return row.slice(begin, count); });
     if (best.empty()) refuse_nan(r);
     std::ranges::transform(best, indices + r * k, &Ranked::index);
-    gather_values(r);
+    if (returned == DType::float32) {
+      std::ranges::transform(best, reinterpret_cast<float*>(values_of(r)), &Ranked::value);
+    } else {
+      gather_values(r);
+    }
   };
   if (!pays_across(matrix, k, dtype)) return for_rows(matrix, k, team, select_row);
 
   for_blocks(matrix, k, team, [&](const RowBlock& block, std::size_t first, Workspace&) {
     ColumnMemory staged, widened;
     const Values columns = kernels().to_columns(block, staged);
-    const bool is_widened = columns.dtype != dtype;
+    const bool is_widened = columns.dtype != returned;
     const std::uint32_t with_nan = kernels().select_across(
         columns, block.rows, k, indices + first * k, is_widened ? widened.bytes : values_of(first));
     if (with_nan) refuse_nan(first + std::countr_zero(with_nan));
