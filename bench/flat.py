@@ -13,6 +13,7 @@ from .timing import Row, compare
 # rows, V, k
 SHAPES = [
     (1, 1_000_000, 100),
+    (1, 700_000, 64),
     (1024, 1000, 10),
     (1, 1_000_000, 1),
     (1, 1_000_000, 50_000),
@@ -40,16 +41,30 @@ def _both(label: str, values: Array, k: int) -> Iterator[Row]:
     yield compare(
         f"top_k, {label}",
         partial(sbs.top_k, values, k, threads=1),
-        {"NumPy": lambda: _lowest(-values, k), "torch": partial(tensor.topk, k)},
+        {
+            "NumPy": partial(numpy_top_k, values, k),
+            "NumPy's indices alone": partial(numpy_top_indices, values, k),
+            "torch": partial(tensor.topk, k),
+        },
     )
     yield compare(
         f"gumbel_top_k, {label}",
         partial(sbs.gumbel_top_k, values, k, seed=0, threads=1),
         {
-            "NumPy": partial(_numpy_race, values, k, rng),
+            "NumPy": partial(numpy_race, values, k, rng),
             "torch": lambda: tensor.softmax(1).multinomial(k),
         },
     )
+
+
+def numpy_top_k(values: Array, k: int) -> tuple[Array, Array]:
+    """Indices and values, as we return them. Ties fall in any order, which spares NumPy time."""
+    indices = numpy_top_indices(values, k)
+    return indices, np.take_along_axis(values, indices.reshape(-1, k), 1)
+
+
+def numpy_top_indices(values: Array, k: int) -> Array:
+    return _lowest(-values, k)
 
 
 def _lowest(values: Array, k: int) -> Array:
@@ -61,7 +76,8 @@ def _lowest(values: Array, k: int) -> Array:
     return np.take_along_axis(best, np.take_along_axis(values, best, 1).argsort(), 1)
 
 
-def _numpy_race(logits: Array, k: int, rng: np.random.Generator) -> Array:
+def numpy_race(logits: Array, k: int, rng: np.random.Generator) -> Array:
+    """The indices alone, from float32 noise and with no softmax: less than we return."""
     race = rng.standard_exponential(logits.shape, np.float32)
     with np.errstate(all="ignore"):
         race /= np.exp(logits)
