@@ -36,6 +36,69 @@ def test_top_k_is_a_stable_sort(name, dtype):
         assert_identical(sbs.top_k(values, k), (order[:k], values[order[:k]]))
 
 
+DTYPES = [np.float16, ml_dtypes.bfloat16, np.float32, np.float64]
+SHORT_SIZES = [1, 2, 7, 16, 20, 33, 128, 129, 400]
+
+
+def tied_rows(rows, size, dtype):
+    """Rows with ties and masks, between NaNs that any read past an end would meet."""
+    values = np.full((rows, size + 2), np.nan, dtype)[:, 1:-1]
+    drawn = (np.random.default_rng(size).normal(size=(rows, size)) * 4).round() / 2
+    values[:] = np.where(drawn < -1, -np.inf, drawn)
+    values.flags.writeable = False
+    return values
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("size", SHORT_SIZES)
+def test_top_k_of_many_short_rows(size, dtype):
+    for values in (rows := tied_rows(37, size, dtype), rows[::-2]):
+        order = np.argsort(-values.astype(float), kind="stable")
+        for k in {min(k, size) for k in (1, 2, 3, 4, 5, 30, size)}:
+            indices, best = sbs.top_k(values, k)
+            assert_identical(indices, order[:, :k])
+            expected = np.take_along_axis(values, indices, 1).astype(best.dtype)
+            assert best.tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("size", SHORT_SIZES)
+def test_draws_do_not_depend_on_k_or_on_other_rows_or_on_padding(size, dtype):
+    logits = tied_rows(37, size, dtype)
+    indices, gumbels = sbs.gumbel_top_k(logits, size + 2, seed=1)
+    assert_identical((indices >= 0).sum(1), (logits.astype(float) > -np.inf).sum(1))
+    for k in {min(k, size) for k in (1, 2, 3, 4, 5, 30)}:
+        for rows in (1, 3, 17, 37):
+            expected = indices[:rows, :k], gumbels[:rows, :k]
+            assert_identical(sbs.gumbel_top_k(logits[:rows], k, seed=1), expected)
+        for more in (1, 300):
+            padded = np.hstack([logits, np.full((37, more), -np.inf, dtype)])
+            assert_identical(sbs.gumbel_top_k(padded, k, seed=1)[0], indices[:, :k])
+
+
+@pytest.mark.parametrize("spread", [0, 3, 30])
+def test_bounds_rule_out_no_draw(spread):
+    logits = np.random.default_rng(0).standard_normal((150, 5001), np.float32) * spread
+    indices, gumbels = sbs.gumbel_top_k(logits, 5001, seed=1)
+    for k in (1, 2, 6, 20, 200):
+        assert_identical(sbs.gumbel_top_k(logits, k, seed=1), (indices[:, :k], gumbels[:, :k]))
+
+
+@pytest.mark.parametrize("size", [3, 20, 200])
+@pytest.mark.parametrize("function", [sbs.top_k, sbs.gumbel_top_k])
+def test_nan_names_the_lowest_bad_row(function, size):
+    for row in (0, 15, 16, 37, 39):
+        values = np.zeros((40, size), np.float32)
+        values[row, -1] = values[row + 1 :, 0] = np.nan
+        for k in (1, 2, size):
+            with pytest.raises(ValueError, match=f"NaN.*row {row}$"):
+                function(values, k)
+
+
+def test_empty_rows_draw_nothing():
+    assert sbs.gumbel_top_k(np.zeros((2, 3, 0)), 2)[0].tolist() == [[[-1, -1]] * 3] * 2
+
+
 def test_top_k_of_the_widest_doubles():
     values = RNG.choice([1.7e308, -1.7e308, 5e-324, 0.0, 1.0], 500)
     assert_identical(sbs.top_k(values, 500)[0], np.argsort(-values, kind="stable"))
@@ -76,12 +139,23 @@ def test_gumbel_top_k_follows_the_law(k):
     assert ordered_law_pvalue(indices[:, :3].tolist(), dict(enumerate(probs)), 3) > SIGNIFICANCE
 
 
+@pytest.mark.parametrize("size", [20, 140, 600])
+def test_scattered_tokens_follow_the_law(size):
+    probs = dict(zip([0, 1, 16, 17, size - 1], [0.1, 0.3, 0.15, 0.4, 0.05], strict=True))
+    logits = np.full(size, -40, np.float32)
+    logits[list(probs)] = np.log(list(probs.values()))
+    indices, gumbels = sbs.gumbel_top_k(np.broadcast_to(logits + 3, (200_000, size)), 3, seed=5)
+    assert ordered_law_pvalue(indices.tolist(), probs, 3) > SIGNIFICANCE
+    assert stats.kstest(gumbels[:, 0], "gumbel_r").pvalue > SIGNIFICANCE
+
+
+@pytest.mark.parametrize("masks", [1, 99, 400])
 @pytest.mark.parametrize(
     ("top", "others", "temperature"),
     [(0, [np.finfo(np.float32).min] * 3, 1), (1, [0, 0, 0], 1e-18), (1e20, [0, 1, 0.5], 1)],
 )
-def test_draws_far_below_the_best_keep_their_law(top, others, temperature):
-    logits = np.broadcast_to([top, *others, *[-np.inf] * 99], (5000, 103))
+def test_draws_far_below_the_best_keep_their_law(top, others, temperature, masks):
+    logits = np.broadcast_to([top, *others, *[-np.inf] * masks], (5000, 4 + masks))
     indices, _ = sbs.gumbel_top_k(logits, 5, temperature=temperature, seed=4)
     assert (indices[:, [0, 4]] == [0, -1]).all()
     probs = np.exp(reference.log_softmax(np.array([others], float))[0])
