@@ -7,6 +7,30 @@
 namespace sbs {
 namespace {
 
+// Rough times for a token's score, and for a row's draws in each of three ways.
+double score_nanoseconds() { return 1.8 * kernels().registers_per_line - 0.8; }
+
+double by_scores_nanoseconds(std::size_t size, std::size_t k) {
+  return 60 + score_nanoseconds() * size + select_nanoseconds(size, k);
+}
+
+double by_bounds_nanoseconds(std::size_t size, std::size_t k) {
+  if (size < 6 * k + 2 * kLine) return kInfinity;  // they would rule out too few
+  return 200 + 0.3 * size + (16 + 2 * score_nanoseconds()) * k + 16 * score_nanoseconds();
+}
+
+double across_nanoseconds(const Matrix& matrix, std::size_t k) {
+  const double scores =
+      kLine * matrix.logits.first.size / std::clamp<double>(matrix.rows, 1, kLine);
+  return score_nanoseconds() * scores + select_across_nanoseconds(matrix, k, DType::float64);
+}
+
+bool pays_across(const Matrix& matrix, std::size_t k) {
+  const std::size_t size = matrix.logits.first.size;
+  return across_nanoseconds(matrix, k) <
+         std::min(by_scores_nanoseconds(size, k), by_bounds_nanoseconds(size, k));
+}
+
 // The best k of the tokens whose group's bound reaches `floor`. Empty if there are fewer.
 std::span<const Ranked> select_reaching(const PerturbedRow& row, Values bounds, std::size_t fold,
                                         double floor, std::size_t k, Workspace& own) {
@@ -29,7 +53,7 @@ std::span<const Ranked> select_by_bounds(const PerturbedRow& row, std::size_t k,
   const std::size_t contenders = k + k / 4 + 2;
   // Larger groups leave fewer bounds to search, and more tokens to score.
   std::size_t fold = kLine;
-  while (fold > 1 && 32 * fold * fold * contenders > row.size()) fold /= 2;
+  while (fold > 1 && 64 * fold * fold * contenders > row.size()) fold /= 2;
   const Values bounds = row.bounds(fold, own.perturbing, team.workers);
   const double floor = own.sampling.top_k.lower_bound(bounds, contenders);
   const auto best = select_reaching(row, bounds, fold, floor, k, own);
@@ -41,7 +65,9 @@ std::span<const Ranked> select_by_bounds(const PerturbedRow& row, std::size_t k,
 std::span<const Ranked> select_perturbed(const PerturbedRow& row, std::size_t k, Team& team,
                                          Workspace& own) {
   std::span<const Ranked> best;
-  if (row.size() > 10 * k + 150) best = select_by_bounds(row, k, team, own);
+  if (by_bounds_nanoseconds(row.size(), k) < by_scores_nanoseconds(row.size(), k)) {
+    best = select_by_bounds(row, k, team, own);
+  }
   if (best.empty()) {
     best = select_best(row.size(), k, team, own,
                        [&](std::size_t begin, std::size_t count, Workspace& workspace) {
@@ -59,7 +85,7 @@ class Draws {
       : logits_(matrix.logits),
         k_(k),
         drawn_(std::min<std::size_t>(k, matrix.logits.first.size)),
-        is_across_(pays_across(matrix, drawn_, DType::float64)),
+        is_across_(pays_across(matrix, drawn_)),
         softmax_(make_softmax(temperature)),
         seed_(seed),
         indices_(indices),
@@ -77,7 +103,7 @@ class Draws {
     ColumnMemory staged;
     const Values columns = kernels().to_columns(block, staged);
     double maxima[kLine], log_totals[kLine];
-    kernels().normalize_across(columns, softmax_, maxima, log_totals);
+    kernels().normalize_across(columns, block.rows, softmax_, maxima, log_totals);
     for (std::size_t r = 0; r < block.rows; ++r) {
       if (std::isnan(log_totals[r])) throw InvalidRow(first + r, kNotFinite);
     }

@@ -31,13 +31,16 @@ void for_blocks(const Matrix& matrix, std::size_t k, Team& team, const Body& bod
                 visit);
 }
 
-// Whether a block's insertions, in a dtype, take less time than selecting row by row.
-inline bool pays_across(const Matrix& matrix, std::size_t k, DType dtype) {
-  const std::size_t size = matrix.logits.first.size;
-  if (size > kLongestShortRow) return false;
-  const std::size_t insertions = k * size - k * k / 2, registers = dtype == DType::float64 ? 2 : 1;
-  const std::size_t for_a_row = k == 1 ? 20 : 50 + std::min(2 * size, 10 * k);
-  return registers * (insertions + 2 * size) < std::min(matrix.rows, kLine) * for_a_row;
+// Rough times to select k from one short row: by itself, and as its share of a block's insertions.
+inline double select_nanoseconds(std::size_t size, std::size_t k) {
+  return k == 1 ? 20 + 0.05 * size : 60 + std::min(2.0 * size, 10.0 * k);
+}
+
+inline double select_across_nanoseconds(const Matrix& matrix, std::size_t k, DType dtype) {
+  const double size = matrix.logits.first.size, insertions = k * (size - 0.5 * k);
+  const std::size_t registers = kernels().registers_per_line * (dtype == DType::float64 ? 2 : 1);
+  return registers * (0.85 * insertions + 1.3 * size) /
+         std::clamp<std::size_t>(matrix.rows, 1, kLine);
 }
 
 // TopK::select over `size` values, which `read(begin, count, workspace)` gives a part at a time.
@@ -45,8 +48,9 @@ inline bool pays_across(const Matrix& matrix, std::size_t k, DType dtype) {
 template <class Read>
 std::span<const Ranked> select_best(std::size_t size, std::size_t k, Team& team, Workspace& own,
                                     const Read& read) {
-  const std::size_t parts = size / std::max<std::size_t>(1 << 18, 512 * k);
-  if (parts < 2) return own.sampling.top_k.select(read(0, size, own), k);
+  const std::size_t least_part = std::max<std::size_t>(1 << 18, 512 * k);
+  if (size < 2 * least_part) return own.sampling.top_k.select(read(0, size, own), k);
+  const std::size_t parts = size / least_part;
 
   const auto start_of = [&](std::size_t part) {
     return part == parts ? size : part * size / parts / kLine * kLine;

@@ -34,7 +34,11 @@ void top_k(const Matrix& matrix, std::size_t k, std::int64_t* indices, void* val
       gather_values(r);
     }
   };
-  if (!pays_across(matrix, k, dtype)) return for_rows(matrix, k, team, select_row);
+  const std::size_t size = matrix.logits.first.size;
+  if (size > kLongestShortRow ||
+      select_nanoseconds(size, k) < select_across_nanoseconds(matrix, k, dtype)) {
+    return for_rows(matrix, k, team, select_row);
+  }
 
   for_blocks(matrix, k, team, [&](const RowBlock& block, std::size_t first, Workspace&) {
     ColumnMemory staged, widened;

@@ -9,10 +9,16 @@ namespace sbs {
 namespace {
 
 constexpr std::size_t kMostCounted = 24;  // above this, the network beats counting higher values
-constexpr std::size_t kBucketSize = 128, kMostBuckets = 2048, kSampleSize = 256;
+constexpr std::size_t kBucketSize = 128, kFewestBuckets = 32, kMostBuckets = 2048,
+                      kSampleSize = 256;
 constexpr int kMostRounds = 8;  // only values spread over many scales need more
 
 bool is_higher(const Ranked& a, const Ranked& b) { return a.value > b.value; }
+
+// The network sorts all of a block, where buckets can leave out what is not wanted.
+bool suits_block(std::size_t count, std::size_t k) {
+  return count <= kMostGraded && (2 * k > count || count * kernels().registers_per_line <= 2048);
+}
 
 auto items_at(const Ranked* items) {
   return [items](std::size_t i) { return items[i]; };
@@ -35,7 +41,8 @@ class Buckets {
  public:
   template <class Item>
   Buckets(std::size_t count, const Item& item, bool from_sample)
-      : last_(static_cast<double>(std::min(count / kBucketSize, kMostBuckets) - 1)) {
+      : last_(static_cast<double>(std::clamp(count / kBucketSize, kFewestBuckets, kMostBuckets) -
+                                  1)) {
     double low = kInfinity, high = -kInfinity;
     const std::size_t step = from_sample ? count / kSampleSize | 1 : 1;
     for (std::size_t i = 0; i < count; i += step) {
@@ -139,10 +146,10 @@ bool Sorter::sort_buckets(Ranked* out, std::size_t count, std::size_t k, const I
   return true;
 }
 
-// Only more than a block needs `spare`.
+// Without `spare`, the items must fit a block.
 bool Sorter::sort_in_place(Ranked* items, std::size_t count, std::size_t k, Ranked* spare,
                            int round) {
-  if (count <= kMostGraded && round < kMostRounds) {
+  if (!spare && round < kMostRounds) {
     return sort_block(items, count, k, items_at(items), round);
   }
   const auto is_disorder = [](const Ranked& a, const Ranked& b) { return !(a.value >= b.value); };
@@ -159,13 +166,13 @@ bool Sorter::sort_in_place(Ranked* items, std::size_t count, std::size_t k, Rank
 
 template <class Item>
 bool Sorter::sort_into(Ranked* out, std::size_t count, std::size_t k, const Item& item) {
-  if (count <= kMostGraded) return sort_block(out, count, k, item, 0);
+  if (suits_block(count, k)) return sort_block(out, count, k, item, 0);
   return sort_buckets(out, count, k, item, out, spare_.room_for(count), 0);
 }
 
 bool Sorter::sort(std::span<Ranked> items, std::size_t k) {
   if (items.size() < 2 || k == 0) return true;
-  Ranked* spare = items.size() > kMostGraded ? spare_.room_for(items.size()) : nullptr;
+  Ranked* spare = suits_block(items.size(), k) ? nullptr : spare_.room_for(items.size());
   return sort_in_place(items.data(), items.size(), std::min(k, items.size()), spare, 0);
 }
 

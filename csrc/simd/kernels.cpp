@@ -13,6 +13,7 @@ namespace sbs {
 
 extern const Kernels SBS_KERNELS = {
     .name = SBS_ISA_NAME,
+    .registers_per_line = Line<float>::kParts,
     .scan = scan,
     .rescale = rescale,
     .weigh = weigh,

@@ -105,6 +105,7 @@ struct Operand {
 
 struct Kernels {
   const char* name;
+  std::size_t registers_per_line;  // of floats; for estimates of time, and never for a result
 
   // Each tile's maximum, and the sum of its weights relative to that. NaN or +inf in a tile makes
   // its sum NaN.
@@ -161,7 +162,8 @@ struct Kernels {
                            const std::uint64_t* streams, ColumnMemory&);
   // Each row's maximum, or the lowest finite number, and the logarithm of its weight relative to
   // that. NaN or +inf in a row makes the logarithm NaN.
-  void (*normalize_across)(Values columns, const Softmax&, double* maxima, double* log_totals);
+  void (*normalize_across)(Values columns, std::size_t rows, const Softmax&, double* maxima,
+                           double* log_totals);
   // Upper bounds on what `perturb` gives: a line for every `fold` lines, with each column's
   // highest. `fold` divides kLine.
   void (*bound_perturbed)(Values row, const Softmax&, double max, std::uint64_t stream,

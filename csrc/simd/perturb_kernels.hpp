@@ -71,8 +71,8 @@ XSIMD_INLINE void map_words(const std::uint64_t* line, std::uint64_t* out,
   add_gumbels(logits.size, softmax, mix, gaps, scores);
 }
 
-[[gnu::flatten]] void normalize_across(Values columns, const Softmax& softmax, double* maxima,
-                                       double* log_totals) {
+[[gnu::flatten]] void normalize_across(Values columns, std::size_t rows, const Softmax& softmax,
+                                       double* maxima, double* log_totals) {
   with_types(columns, softmax, [&]<class Real, class Element>(const Element* data, Real) {
     if constexpr (std::is_floating_point_v<Element>) {
       auto highest = Line<Real>::filled(std::numeric_limits<Real>::lowest());
@@ -80,13 +80,17 @@ XSIMD_INLINE void map_words(const std::uint64_t* line, std::uint64_t* out,
         highest.raise_to(load_line<Real>(data + i));
       auto totals = Line<double>::filled(0);
       Weigher<Real> weigher(softmax, 0);
-      for (std::size_t i = 0; i < columns.size; i += kLine) {
-        auto weights = load_line<Real>(data + i);
-        for (std::size_t p = 0; p < weights.kParts; ++p) {
+      // A tile at a time, so that floats stay accurate.
+      for (std::size_t start = 0; start < columns.size; start += kTile) {
+        const std::size_t end = lesser<std::size_t>(start + kTile, columns.size);
+        auto sums = Line<Real>::filled(0);
+        for (std::size_t p = 0; p < sums.kParts && p * kLanes<Real> < rows; ++p) {
           weigher.set_max(highest.parts[p]);
-          weights.parts[p] = weigher(weights.parts[p]);
+          for (std::size_t i = start; i < end; i += kLine) {
+            sums.parts[p] += weigher(load_line<Real>(data + i).parts[p]);
+          }
         }
-        totals += widen(weights);
+        totals += widen(sums);
       }
       widen(highest).store(maxima);
       totals.map([](auto part) { return VectorMath::log(part); }).store(log_totals);

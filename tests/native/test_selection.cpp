@@ -240,7 +240,7 @@ TEST(normalize_and_perturb_across) {
     const Values columns = kernels().to_columns(rows.block, staged);
     for (const double temperature : {0.7, 1e-40}) {
       const Softmax softmax = make_softmax(temperature);
-      kernels().normalize_across(columns, softmax, maxima, log_totals);
+      kernels().normalize_across(columns, rows.block.rows, softmax, maxima, log_totals);
       const Values scores = kernels().perturb_across(columns, softmax, maxima, streams, perturbed);
       for (std::size_t r = 0; r < rows.block.rows; ++r) {
         const Values row = rows.row(r);
@@ -261,8 +261,8 @@ TEST(normalize_and_perturb_across) {
       TiedRows spoiled(rows.block.rows, size, rows.block.first.dtype, random);
       const std::size_t bad = random() % rows.block.rows;
       spoiled.set(bad, random() % size, level);
-      kernels().normalize_across(kernels().to_columns(spoiled.block, staged), {}, maxima,
-                                 log_totals);
+      kernels().normalize_across(kernels().to_columns(spoiled.block, staged), rows.block.rows, {},
+                                 maxima, log_totals);
       for (std::size_t r = 0; r < rows.block.rows; ++r)
         CHECK(std::isnan(log_totals[r]) == (r == bad));
     }
