@@ -46,8 +46,8 @@ template <std::size_t kFixed, class Real>
 XSIMD_INLINE std::uint32_t select_in_lanes(const Real* columns, std::size_t size, std::size_t rows,
                                            std::size_t any_k, std::int64_t* indices, Real* best) {
   const std::size_t k = kFixed ? kFixed : any_k;
-  Batch<Real> values[kFixed ? kFixed : kLongestShortRow],
-      places[kFixed ? kFixed : kLongestShortRow];
+  constexpr std::size_t kRoom = kFixed ? kFixed : kLongestShortRow;
+  Batch<Real> values[kRoom], places[kRoom];
   Batch<Real> place(0);
   xsimd::batch_bool<Real, Arch> has_nan(false);
   // Returns the value and place that fall off the end of a list of `length`.
@@ -59,9 +59,9 @@ XSIMD_INLINE std::uint32_t select_in_lanes(const Real* columns, std::size_t size
     for (std::size_t j = 0; j < length; ++j) {
       const Batch<Real> old_value = values[j], old_place = places[j];
       const auto is_beaten = value > old_value;
-      values[j] = xsimd::select(is_beaten, moved_value, old_value);
+      values[j] = xsimd::max(old_value, moved_value);
       places[j] = xsimd::select(is_beaten, moved_place, old_place);
-      moved_value = xsimd::select(is_beaten, old_value, value);
+      moved_value = xsimd::min(old_value, value);
       moved_place = xsimd::select(is_beaten, old_place, place);
     }
     value_out = moved_value;
@@ -72,15 +72,14 @@ XSIMD_INLINE std::uint32_t select_in_lanes(const Real* columns, std::size_t size
   Batch<Real> dropped;
   for (std::size_t c = k; c < size; ++c) insert(c, k, dropped, dropped);
 
-  alignas(64) Real lanes[2][kFixed ? kFixed : kLongestShortRow][kLanes<Real>];
-  for (std::size_t j = 0; j < k; ++j) {
-    values[j].store_aligned(lanes[0][j]);
-    places[j].store_aligned(lanes[1][j]);
-  }
+  // The values are read afresh, since a maximum can change the sign of a zero.
+  alignas(64) Real chosen[kRoom][kLanes<Real>];
+  for (std::size_t j = 0; j < k; ++j) places[j].store_aligned(chosen[j]);
   for (std::size_t r = 0; r < rows; ++r) {
     for (std::size_t j = 0; j < k; ++j) {
-      best[r * k + j] = lanes[0][j][r];
-      indices[r * k + j] = static_cast<std::int64_t>(lanes[1][j][r]);
+      const auto index = static_cast<std::int64_t>(chosen[j][r]);
+      indices[r * k + j] = index;
+      best[r * k + j] = columns[index * kLine + r];
     }
   }
   return static_cast<std::uint32_t>(has_nan.mask());
