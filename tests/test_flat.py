@@ -37,7 +37,7 @@ def test_top_k_is_a_stable_sort(name, dtype):
 
 
 DTYPES = [np.float16, ml_dtypes.bfloat16, np.float32, np.float64]
-SHORT_SIZES = [1, 2, 7, 16, 20, 33, 128, 129, 400]
+SHORT_SIZES = [1, 2, 7, 16, 20, 33, 128, 129, 256, 400]
 
 
 def tied_rows(rows, size, dtype):

@@ -7,6 +7,9 @@
 namespace sbs {
 namespace {
 
+// A lone row pays for much of a block, so this is shorter than the kernels allow.
+constexpr std::size_t kLongestSummedAcross = 128;
+
 // Rough times for a token's score, and for a row's draws in each of three ways.
 double score_nanoseconds() { return 1.8 * kernels().registers_per_line - 0.8; }
 
@@ -100,15 +103,15 @@ class Draws {
 
   // Short rows are always summed across, so that their bits do not depend on how they are drawn.
   void from_block(const RowBlock& block, std::size_t first, Workspace& own) const {
-    ColumnMemory staged;
-    const Values columns = kernels().to_columns(block, staged);
+    BlockScratch& scratch = *own.block.room_for(1);
+    const Values columns = kernels().to_columns(block, scratch.staged);
     double maxima[kLine], log_totals[kLine];
     kernels().normalize_across(columns, block.rows, softmax_, maxima, log_totals);
     for (std::size_t r = 0; r < block.rows; ++r) {
       if (std::isnan(log_totals[r])) throw InvalidRow(first + r, kNotFinite);
     }
     std::uint32_t left = (1u << block.rows) - 1;
-    if (is_across_) left = draw_across(columns, first, block.rows, maxima, log_totals);
+    if (is_across_) left = draw_across(columns, first, block.rows, maxima, log_totals, scratch);
     for (; left; left &= left - 1) {
       const std::size_t r = std::countr_zero(left);
       draw(first + r, {maxima[r], log_totals[r]}, own);
@@ -132,20 +135,20 @@ class Draws {
 
   // Returns a bit for each row that must be drawn again, more finely.
   std::uint32_t draw_across(Values columns, std::size_t first, std::size_t rows,
-                            const double* maxima, const double* log_totals) const {
+                            const double* maxima, const double* log_totals,
+                            BlockScratch& scratch) const {
     std::uint64_t streams[kLine] = {};
     for (std::size_t r = 0; r < rows; ++r) streams[r] = noise_of(first + r).token_words(0);
-    ColumnMemory perturbed;
-    std::int64_t tokens[kLine * kLongestShortRow];
-    double scores[kLine * kLongestShortRow];
-    kernels().select_across(kernels().perturb_across(columns, softmax_, maxima, streams, perturbed),
-                            rows, drawn_, tokens, scores);
+    const Values scores =
+        kernels().perturb_across(columns, softmax_, maxima, streams, scratch.perturbed);
+    kernels().select_across(scores, rows, drawn_, scratch.indices, scratch.best);
     std::uint32_t coarse = 0;
     for (std::size_t r = 0; r < rows; ++r) {
-      const double lowest =
-          write(first + r, drawn_, log_totals[r], [&, start = r * drawn_](std::size_t i) {
-            return Ranked(scores[start + i], static_cast<std::uint32_t>(tokens[start + i]));
-          });
+      const auto best = [&, start = r * drawn_](std::size_t i) {
+        return Ranked(scratch.best[start + i],
+                      static_cast<std::uint32_t>(scratch.indices[start + i]));
+      };
+      const double lowest = write(first + r, drawn_, log_totals[r], best);
       coarse |= std::uint32_t{PerturbedRow::is_coarse(lowest)} << r;
     }
     return coarse;
@@ -182,7 +185,7 @@ void gumbel_top_k(const Matrix& matrix, std::size_t k, double temperature, std::
                   std::int64_t* indices, double* gumbels, Team& team) {
   const Draws draws(matrix, k, temperature, seed, indices, gumbels, team);
   const std::size_t size = matrix.logits.first.size;
-  if (size > 0 && size <= kLongestShortRow) {
+  if (size > 0 && size <= kLongestSummedAcross) {
     for_blocks(matrix, k, team, std::bind_front(&Draws::from_block, &draws));
   } else {
     for_rows(matrix, k, team, std::bind_front(&Draws::from_row, &draws));

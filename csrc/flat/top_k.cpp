@@ -40,12 +40,13 @@ void top_k(const Matrix& matrix, std::size_t k, std::int64_t* indices, void* val
     return for_rows(matrix, k, team, select_row);
   }
 
-  for_blocks(matrix, k, team, [&](const RowBlock& block, std::size_t first, Workspace&) {
-    ColumnMemory staged, widened;
-    const Values columns = kernels().to_columns(block, staged);
+  for_blocks(matrix, k, team, [&](const RowBlock& block, std::size_t first, Workspace& own) {
+    BlockScratch& scratch = *own.block.room_for(1);
+    const Values columns = kernels().to_columns(block, scratch.staged);
     const bool is_widened = columns.dtype != returned;
-    const std::uint32_t with_nan = kernels().select_across(
-        columns, block.rows, k, indices + first * k, is_widened ? widened.bytes : values_of(first));
+    const std::uint32_t with_nan =
+        kernels().select_across(columns, block.rows, k, indices + first * k,
+                                is_widened ? static_cast<void*>(scratch.best) : values_of(first));
     if (with_nan) refuse_nan(first + std::countr_zero(with_nan));
     for (std::size_t r = 0; is_widened && r < block.rows; ++r) gather_values(first + r);
   });

@@ -78,6 +78,13 @@ struct MergeMemory {
   RowPool<Row> rows;
 };
 
+// For a block of short rows in the flat functions.
+struct BlockScratch {
+  ColumnMemory staged, perturbed;
+  std::int64_t indices[kLine * kLongestShortRow];
+  double best[kLine * kLongestShortRow];
+};
+
 // One thread's memory.
 struct Workspace {
   Workspace() {}  // leaves the scratch arrays uninitialised
@@ -87,6 +94,7 @@ struct Workspace {
   ShapingScratch shaping;
   Taken earlier_children;
   PerturbingScratch perturbing;
+  Buffer<BlockScratch> block;
   Buffer<Ranked> finalists, contenders;
   MergeMemory<SampledRow> sampled;
   MergeMemory<RankedRow> ranked;

@@ -15,7 +15,7 @@ inline constexpr std::size_t kLine = 16;
 inline constexpr std::size_t kTile = kLine * kLine;
 inline constexpr std::size_t kMostRanked = 64;
 inline constexpr std::uint32_t kMostGraded = 4096;
-inline constexpr std::size_t kLongestShortRow = 128;
+inline constexpr std::size_t kLongestShortRow = 256;
 // A tile this many nats below the best one weighs nothing until the row is rescaled.
 inline constexpr double kTileReach = 340;
 

@@ -207,28 +207,29 @@ TEST(first_highest) {
 }
 
 TEST(select_across) {
-  for_tied_rows({1, 2, 15, 16, 17, 50, 128}, [](TiedRows& rows, std::size_t size, auto& random) {
-    ColumnMemory staged, best;
-    const std::size_t count = rows.block.rows;
-    std::vector<std::int64_t> indices(count * size);
-    const Values columns = kernels().to_columns(rows.block, staged);
-    for (std::size_t k = 1; k <= size; k += k < 6 ? 1 : std::max<std::size_t>(size - k, 1)) {
-      CHECK(kernels().select_across(columns, count, k, indices.data(), best.bytes) == 0);
-      for (std::size_t r = 0; r < count; ++r) {
-        const auto order = rows.order(r);
-        for (std::size_t j = 0; j < k; ++j) {
-          const double value = Values(best.bytes, count * k, columns.dtype)[r * k + j];
-          CHECK(indices[r * k + j] == order[j] && value == rows.row(r)[order[j]]);
-          CHECK(std::signbit(value) == std::signbit(rows.row(r)[order[j]]));
+  for_tied_rows(
+      {1, 2, 15, 16, 17, 50, kLongestShortRow}, [](TiedRows& rows, std::size_t size, auto& random) {
+        ColumnMemory staged, best;
+        const std::size_t count = rows.block.rows;
+        std::vector<std::int64_t> indices(count * size);
+        const Values columns = kernels().to_columns(rows.block, staged);
+        for (std::size_t k = 1; k <= size; k += k < 6 ? 1 : std::max<std::size_t>(size - k, 1)) {
+          CHECK(kernels().select_across(columns, count, k, indices.data(), best.bytes) == 0);
+          for (std::size_t r = 0; r < count; ++r) {
+            const auto order = rows.order(r);
+            for (std::size_t j = 0; j < k; ++j) {
+              const double value = Values(best.bytes, count * k, columns.dtype)[r * k + j];
+              CHECK(indices[r * k + j] == order[j] && value == rows.row(r)[order[j]]);
+              CHECK(std::signbit(value) == std::signbit(rows.row(r)[order[j]]));
+            }
+          }
         }
-      }
-    }
-    const std::size_t bad = random() % count;
-    rows.set(bad, random() % size, TiedRows::kNan);
-    const std::uint32_t with_nan = kernels().select_across(kernels().to_columns(rows.block, staged),
-                                                           count, 1, indices.data(), best.bytes);
-    CHECK(with_nan % (1u << count) == 1u << bad);
-  });
+        const std::size_t bad = random() % count;
+        rows.set(bad, random() % size, TiedRows::kNan);
+        const std::uint32_t with_nan = kernels().select_across(
+            kernels().to_columns(rows.block, staged), count, 1, indices.data(), best.bytes);
+        CHECK(with_nan % (1u << count) == 1u << bad);
+      });
 }
 
 TEST(normalize_and_perturb_across) {
