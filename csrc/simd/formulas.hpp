@@ -40,7 +40,10 @@ struct GumbelFormulas : Math {
   static T inverse_cdf(T u) { return inverse_cdf(u, T(1)); }
 
   // log P(G > x). Far out the survival is exp(-x), which underflows long before its logarithm.
-  static T log_survival(T x) { return select(x > kNegligibleGap, -x, log1mexp(exp(-x))); }
+  static T log_survival(T x) { return log_survival(x, exp(-x)); }
+  static T log_survival(T x, T arrival) {
+    return select(x > kNegligibleGap, -x, log1mexp(arrival));
+  }
 
   // Maps a Gumbel to one conditioned on lying below `bound`: -log(exp(-g) + exp(-bound)).
   static T truncate(T g, T bound) {

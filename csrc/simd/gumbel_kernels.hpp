@@ -12,33 +12,41 @@ namespace {
                                  Operand third, std::size_t count, double* out) {
   using T = Batch<double>;
   using Gumbel = GumbelFormulas<T, VectorMath>;
-  const auto map = [&](const auto& formula) {
-    for (std::size_t i = 0; i < count; i += T::size) {
-      const auto read = [i](Operand operand) { return load(operand.values + i * operand.step); };
-      formula(read(first), read(second), read(third)).store_unaligned(out + i);
+  // Sets `out` to `outer(inner(operands), operands)`. Two short chains of steps overlap from vector
+  // to vector, where one long chain does not.
+  const auto map = [&](const auto& inner, const auto& outer) {
+    const auto at = [](Operand operand, std::size_t i) {
+      return load(operand.values + i * operand.step);
+    };
+    for (std::size_t start = 0; start < count; start += kTile) {
+      const std::size_t end = lesser(count, start + kTile);
+      T halfway[kTile / T::size];
+      for (std::size_t i = start; i < end; i += T::size) {
+        halfway[(i - start) / T::size] = inner(at(first, i), at(second, i), at(third, i));
+      }
+      for (std::size_t i = start; i < end; i += T::size) {
+        outer(halfway[(i - start) / T::size], at(first, i), at(second, i), at(third, i))
+            .store_unaligned(out + i);
+      }
     }
   };
-  // Two short chains of steps overlap from vector to vector, where one long chain does not.
-  const auto map_in_turn = [&](const auto& inner, const auto& outer) {
-    map(inner);
-    first = {out};
-    map(outer);
-  };
+  const auto arrival_of = [](T x, T loc, T scale) { return Gumbel::exp((loc - x) / scale); };
+  const auto as_it_is = [](T result, T, T, T) { return result; };
   switch (function) {
     case GumbelFunction::cdf:
-      return map_in_turn([](T x, T loc, T scale) { return Gumbel::exp((loc - x) / scale); },
-                         [](T arrival, T, T) { return Gumbel::exp(-arrival); });
+      return map(arrival_of, [](T arrival, T, T, T) { return Gumbel::exp(-arrival); });
     case GumbelFunction::inverse_cdf:
-      return map_in_turn(
-          [](T u, T, T) { return Gumbel::abs(Gumbel::log(u)); },
-          [](T arrival, T loc, T scale) { return loc - scale * Gumbel::log(arrival); });
+      return map([](T u, T, T) { return Gumbel::abs(Gumbel::log(u)); },
+                 [](T arrival, T, T loc, T scale) { return loc - scale * Gumbel::log(arrival); });
     case GumbelFunction::log_survival:
-      return map([](T x, T loc, T scale) { return Gumbel::log_survival((x - loc) / scale); });
+      return map(arrival_of, [](T arrival, T x, T loc, T scale) {
+        return Gumbel::log_survival((x - loc) / scale, arrival);
+      });
     case GumbelFunction::truncate:
-      return map([](T g, T bound, T) { return Gumbel::truncate(g, bound); });
+      return map([](T g, T bound, T) { return Gumbel::truncate(g, bound); }, as_it_is);
     case GumbelFunction::shift_maximum:
-      return map(
-          [](T g, T maximum, T target) { return Gumbel::shift_maximum(g, maximum, target); });
+      return map([](T g, T maximum, T target) { return Gumbel::shift_maximum(g, maximum, target); },
+                 as_it_is);
   }
 }
 
