@@ -1,4 +1,4 @@
-// Exponentials and logarithms of doubles, each within about one unit in the last place.
+// Exponentials and logarithms of doubles, each within 1.5 units in the last place.
 //
 // They take every double, have no branch, and treat each lane by itself.
 #pragma once
