@@ -6,6 +6,7 @@
 
 #include "constraints/shaper.hpp"
 #include "sampling/child_stream.hpp"
+#include "sampling/perturbed_row.hpp"
 #include "sampling/row_ranker.hpp"
 #include "search/heap.hpp"
 #include "search/heirs.hpp"
@@ -90,6 +91,13 @@ class Lazy {
   std::unique_ptr<T> value_;
 };
 
+// For a block of short rows in the flat functions.
+struct BlockScratch {
+  ColumnMemory staged, perturbed;
+  std::int64_t indices[kLine * kLongestShortRow];
+  double best[kLine * kLongestShortRow];
+};
+
 // One thread's memory.
 struct Workspace {
   Workspace() {}  // leaves the scratch arrays uninitialised
@@ -101,6 +109,8 @@ struct Workspace {
   Lazy<Waves> waves;
   Lazy<Heirs> heirs;
   Lazy<Sieve> sieve;
+  PerturbingScratch perturbing;
+  Buffer<BlockScratch> block;
   Buffer<Ranked> finalists, contenders;
   MergeMemory<SampledRow> sampled;
   MergeMemory<RankedRow> ranked;

@@ -16,6 +16,7 @@ extern const ShortRowKernels SBS_SHORT_ROW_KERNELS;
 extern const Kernels SBS_KERNELS = {
     .name = SBS_ISA_NAME,
     .short_rows = SBS_SHORT_ROW_KERNELS,
+    .registers_per_line = Line<float>::kParts,
     .scan = scan,
     .rescale = rescale,
     .weigh = weigh,
@@ -34,6 +35,9 @@ extern const Kernels SBS_KERNELS = {
     .mass_from = mass_from,
     .tile_masses_from = tile_masses_from,
     .map_gumbel = map_gumbel,
+    .perturb = perturb,
+    .perturb_across = perturb_across,
+    .normalize_across = normalize_across,
     .bound_perturbed = bound_perturbed,
     .stage_head = stage_head,
     .score_keys = score_keys,

@@ -9,7 +9,8 @@
 #include <vector>
 
 #include "check.hpp"
-#include "sampling/top_k.hpp"
+#include "constraints/rules.hpp"
+#include "sampling/perturbed_row.hpp"
 #include "simd/dispatch.hpp"
 
 namespace {
@@ -120,6 +121,20 @@ TEST(the_sort_is_stable_on_any_values) {
   }
 }
 
+TEST(select_survives_a_sample_that_misleads) {
+  TopK top_k;
+  for (std::size_t period = 2; period < 40; ++period) {
+    std::vector<float> row(20'000);
+    for (std::size_t i = 0; i < row.size(); ++i) row[i] = i % period ? -1.0f * i : 1e6f - i;
+    auto expected = row;
+    std::ranges::sort(expected, std::greater{});
+    for (const std::size_t k : {2000, 6000}) {
+      CHECK(std::ranges::equal(top_k.select({row.data(), row.size(), DType::float32}, k),
+                               std::span(expected).first(k), {}, &Ranked::value));
+    }
+  }
+}
+
 // Rows of a few distinct values, which every dtype holds exactly. They end where the memory does.
 struct TiedRows {
   TiedRows(std::size_t rows, std::size_t size, DType dtype, std::mt19937& random)
@@ -192,27 +207,66 @@ TEST(first_highest) {
 }
 
 TEST(select_across) {
-  for_tied_rows({1, 2, 15, 16, 17, 50, 128}, [](TiedRows& rows, std::size_t size, auto& random) {
-    ColumnMemory staged, best;
-    const std::size_t count = rows.block.rows;
-    std::vector<std::int64_t> indices(count * size);
-    const Values columns = kernels().to_columns(rows.block, staged);
-    for (std::size_t k = 1; k <= size; k += k < 6 ? 1 : std::max<std::size_t>(size - k, 1)) {
-      CHECK(kernels().select_across(columns, count, k, indices.data(), best.bytes) == 0);
-      for (std::size_t r = 0; r < count; ++r) {
-        const auto order = rows.order(r);
-        for (std::size_t j = 0; j < k; ++j) {
-          const double value = Values(best.bytes, count * k, columns.dtype)[r * k + j];
-          CHECK(indices[r * k + j] == order[j] && value == rows.row(r)[order[j]]);
-          CHECK(std::signbit(value) == std::signbit(rows.row(r)[order[j]]));
+  for_tied_rows(
+      {1, 2, 15, 16, 17, 50, kLongestShortRow}, [](TiedRows& rows, std::size_t size, auto& random) {
+        ColumnMemory staged, best;
+        const std::size_t count = rows.block.rows;
+        std::vector<std::int64_t> indices(count * size);
+        const Values columns = kernels().to_columns(rows.block, staged);
+        for (std::size_t k = 1; k <= size; k += k < 6 ? 1 : std::max<std::size_t>(size - k, 1)) {
+          CHECK(kernels().select_across(columns, count, k, indices.data(), best.bytes) == 0);
+          for (std::size_t r = 0; r < count; ++r) {
+            const auto order = rows.order(r);
+            for (std::size_t j = 0; j < k; ++j) {
+              const double value = Values(best.bytes, count * k, columns.dtype)[r * k + j];
+              CHECK(indices[r * k + j] == order[j] && value == rows.row(r)[order[j]]);
+              CHECK(std::signbit(value) == std::signbit(rows.row(r)[order[j]]));
+            }
+          }
         }
+        const std::size_t bad = random() % count;
+        rows.set(bad, random() % size, TiedRows::kNan);
+        const std::uint32_t with_nan = kernels().select_across(
+            kernels().to_columns(rows.block, staged), count, 1, indices.data(), best.bytes);
+        CHECK(with_nan % (1u << count) == 1u << bad);
+      });
+}
+
+TEST(normalize_and_perturb_across) {
+  for_tied_rows({1, 2, 17, 128}, [](TiedRows& rows, std::size_t size, auto& random) {
+    ColumnMemory staged, perturbed;
+    double maxima[kLine], log_totals[kLine];
+    std::uint64_t streams[kLine];
+    for (std::size_t r = 0; r < kLine; ++r) streams[r] = Noise::of_root(r).token_words(0);
+    const Values columns = kernels().to_columns(rows.block, staged);
+    for (const double temperature : {0.7, 1e-40}) {
+      const Softmax softmax = make_softmax(temperature);
+      kernels().normalize_across(columns, rows.block.rows, softmax, maxima, log_totals);
+      const Values scores = kernels().perturb_across(columns, softmax, maxima, streams, perturbed);
+      for (std::size_t r = 0; r < rows.block.rows; ++r) {
+        const Values row = rows.row(r);
+        const double max = row[rows.order(r)[0]];
+        CHECK(max == -kInfinity ? log_totals[r] == max : maxima[r] == max);
+        PerturbingScratch scratch;
+        const Values alone =
+            PerturbedRow(row, softmax, maxima[r], Noise::of_root(r)).scores(0, size, scratch);
+        double total = 0;
+        for (std::size_t i = 0; i < size; ++i) {
+          total += std::exp((row[i] - max) / temperature);
+          CHECK(scores[i * kLine + r] == alone[i]);
+        }
+        CHECK(max == -kInfinity || std::abs(log_totals[r] - std::log(total)) < 5e-7);
       }
     }
-    const std::size_t bad = random() % count;
-    rows.set(bad, random() % size, TiedRows::kNan);
-    const std::uint32_t with_nan = kernels().select_across(kernels().to_columns(rows.block, staged),
-                                                           count, 1, indices.data(), best.bytes);
-    CHECK(with_nan % (1u << count) == 1u << bad);
+    for (const auto& level : {TiedRows::kNan, {HUGE_VALF, 0x7c00, 0x7f80}}) {
+      TiedRows spoiled(rows.block.rows, size, rows.block.first.dtype, random);
+      const std::size_t bad = random() % rows.block.rows;
+      spoiled.set(bad, random() % size, level);
+      kernels().normalize_across(kernels().to_columns(spoiled.block, staged), rows.block.rows, {},
+                                 maxima, log_totals);
+      for (std::size_t r = 0; r < rows.block.rows; ++r)
+        CHECK(std::isnan(log_totals[r]) == (r == bad));
+    }
   });
 }
 
