@@ -1,0 +1,136 @@
+"""The paths that work across rows give the bits of the merge, which a list of rows always takes."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from support import assert_identical, fixed_step, hash_step, random_table, tuples
+
+import sbs_fast as sbs
+
+ROWS = {
+    "normal": lambda size: random_table(size),
+    "peaked": lambda size: random_table(size, spread=12),
+    "masked": lambda size: random_table(size, masked=0.6),
+    "tied": lambda size: random_table(size, spread=0.6).round(),
+    "offset": lambda size: random_table(size, spread=3) + 3000,
+    "judged": lambda size: np.where(
+        random_table(size) > 0.5, -6e4, -59_990.0 + np.arange(size) % 2
+    ),
+}
+SHAPES = [(1, 1), (70, 1), (37, 3), (9, 11), (2, 40), (1, 700)]  # batch and k
+SIZES = [1, 2, 5, 16, 17, 100, 129, 256]
+ALLOWED = sbs.Trie([[*row, 0] for row in np.random.default_rng(0).integers(1, 5, (90, 4)).tolist()])
+
+
+def assert_same_as_merge(search, table, batch, k, **options):
+    def run(form):
+        def step(beams):
+            hashes = hash_step(beams.state, beams.last)
+            return form(table[hashes]), hashes, hashes % 23 == 5
+
+        shared = {"max_length": 6, "bos": 0, "batch": batch, "state": np.arange(batch)}
+        try:
+            return search(step, k, record_tree=True, **shared | options)
+        except ValueError as error:
+            return str(error)
+
+    assert_identical(run(np.asarray), run(list))
+
+
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("rows", ROWS)
+@pytest.mark.parametrize(
+    ("search", "seed"), [(sbs.stochastic_beam_search, {"seed": 1}), (sbs.beam_search, {})]
+)
+def test_rows_of_each_kind(search, seed, rows, size):
+    table = ROWS[rows](size).astype(np.float32)
+    for batch, k in SHAPES:
+        assert_same_as_merge(search, table, batch, k, **seed)
+        assert_same_as_merge(search, table, batch, k, eos=[0, 3], min_length=2, **seed)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("search", "options"),
+    [
+        (sbs.stochastic_beam_search, {"top_k": 3, "temperature": 2.0}),
+        (sbs.stochastic_beam_search, {"top_p": 0.8, "min_p": 0.1, "eos": 1, "min_length": 3}),
+        (sbs.stochastic_beam_search, {"temperature": 1e-4}),
+        (sbs.stochastic_beam_search, {"constraint": ALLOWED, "eos": 0, "top_p": 0.9}),
+        (sbs.beam_search, {"temperature": 1e25}),
+        (sbs.beam_search, {"normalize": False, "eos": 2}),
+        (sbs.beam_search, {"early_stopping": "never", "eos": [0, 1, 2], "length_penalty": 0.3}),
+        (sbs.beam_search, {"early_stopping": True, "eos": list(range(4))}),
+    ],
+)
+def test_options_and_dtypes(search, options, dtype):
+    options = options | ({"seed": 2} if search is sbs.stochastic_beam_search else {})
+    for size in (5, 50, 200):
+        for batch, k in SHAPES:
+            assert_same_as_merge(
+                search, random_table(size, spread=2, masked=0.1).astype(dtype), batch, k, **options
+            )
+
+
+def test_lanes_with_different_options():
+    rng, table = np.random.default_rng(0), random_table(40, spread=2, dtype=np.float32)
+    each = {
+        "temperature": rng.choice([1e-40, 0.3, 1, 500], 90),
+        "min_length": rng.integers(4, size=90),
+        "constraint": rng.choice([None, None, ALLOWED], 90),
+        "eos": 0,
+    }
+    cuts = {"top_k": rng.choice([0, 1, 9], 90), "top_p": rng.choice([1, 0.5], 90), "seed": 3}
+    ks = rng.choice([1, 2, 5, 30], 90)
+    assert_same_as_merge(sbs.stochastic_beam_search, table, 90, ks, **each, **cuts)
+    assert_same_as_merge(sbs.beam_search, table, 90, ks, **each)
+    assert_same_as_merge(sbs.beam_search, table, 90, 2, temperature=rng.uniform(0.2, 3, 90))
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize(
+    ("search", "options"),
+    [(sbs.stochastic_beam_search, {"seed": 1, "top_p": 0.9}), (sbs.beam_search, {})],
+)
+def test_a_bad_row_raises_only_where_the_merge_reaches_it(search, options, bad):
+    for spoilt in range(0, 1009, 31):
+        table = random_table(20, spread=3, dtype=np.float32)
+        table[spoilt, spoilt % 20] = bad
+        assert_same_as_merge(search, table, 6, 5, eos=0, min_length=3, **options)
+
+
+@pytest.mark.parametrize("size", [257, 600, 5000])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_long_rows_deep_in_a_search(size, dtype):
+    table = random_table(size, masked=0.3, dtype=dtype)
+    table[::50] = -np.inf
+    assert_same_as_merge(sbs.stochastic_beam_search, table, 2, 45, max_length=12, seed=4, threads=1)
+
+
+def test_a_very_wide_beam():
+    table = random_table(6, dtype=np.float32)
+    assert_same_as_merge(sbs.stochastic_beam_search, table, 1, 30_000, max_length=9, seed=5)
+    assert_same_as_merge(sbs.beam_search, table, 1, 30_000, max_length=9, eos=0)
+
+
+@pytest.mark.parametrize("batch", [1, 20])
+def test_scores_that_tie_by_rounding_follow_their_logits(batch):
+    results = sbs.beam_search(fixed_step([0, 1e-30, -1e-30, 2e-30]), 3, max_length=1, batch=batch)
+    assert [tuples(result) for result in results] == [[(3,), (1,), (0,)]] * batch
+
+
+@pytest.mark.parametrize("rows", [1, 5, 300])
+def test_flat_steps_with_more_rows_than_k(rows):
+    logits = random_table(9, masked=0.5, dtype=np.float32)[:rows]
+    logits[3::7] = -np.inf
+    padded = np.pad(logits, [(0, 0), (0, 300)], constant_values=-np.inf)
+    log_probs, gumbels = -np.random.default_rng(0).random((2, rows)) * 3
+    for k in (1, 2, 40):
+        for take_step in (
+            lambda x, k=k: sbs.beam_step(x, log_probs, k),
+            lambda x, k=k: sbs.stochastic_step(
+                x, log_probs, gumbels, k, rng=np.random.default_rng(1)
+            ),
+        ):
+            for short, long in zip(take_step(logits), take_step(padded), strict=True):
+                np.testing.assert_allclose(short, long, atol=1e-5)
