@@ -81,7 +81,7 @@ def _beam_step(batch: int, k: int, size: int, spread: float) -> tuple[Work, Work
 def _top_k(batch: int, k: int, size: int, spread: float) -> tuple[Work, Work] | None:
     if k > size or (values := _logits(spread, batch, size)) is None:
         return None
-    return partial(sbs.top_k, values, k, threads=1), lambda: flat._lowest(-values, k)
+    return partial(sbs.top_k, values, k, threads=1), partial(flat.numpy_top_k, values, k)
 
 
 def _gumbel_top_k(batch: int, k: int, size: int, spread: float) -> tuple[Work, Work] | None:
@@ -89,7 +89,7 @@ def _gumbel_top_k(batch: int, k: int, size: int, spread: float) -> tuple[Work, W
         return None
     return (
         partial(sbs.gumbel_top_k, logits, k, seed=0, threads=1),
-        partial(flat._numpy_race, logits, k, np.random.default_rng(0)),
+        partial(flat.numpy_race, logits, k, np.random.default_rng(0)),
     )
 
 
