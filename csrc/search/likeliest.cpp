@@ -62,6 +62,12 @@ class LikeliestGroup::Intake {
 
   // Considers children from a list, or returns false and changes nothing if it is too short.
   bool consider(const Shortlist& list) {
+    if (shaper_.lets_all_go_on() && !prunes_ && candidates_ < input_.k) {  // so none is passed over
+      if (list.children.size() < input_.k && !list.is_complete) return false;
+      chosen_ = list.children.first(std::min<std::size_t>(list.children.size(), input_.k));
+      (is_last_step_ ? candidates_ : live_) += chosen_.size();
+      return true;
+    }
     const std::uint32_t candidates = candidates_;
     for (const Choice& child : list.children) {
       if (is_hopeless(child.score)) return true;
@@ -78,8 +84,25 @@ class LikeliestGroup::Intake {
   void append_next_beam() {
     Prefixes& next = group_.next_;
     const std::uint32_t begin = next.size();
-    group_.append(group_.choices_, input_, shaper_);
-    if (live_ < group_.choices_.size()) nominate_ended(begin);
+    if (chosen_.empty()) chosen_ = group_.choices_;
+    group_.append(chosen_, input_, shaper_);
+    if (live_ == 0 && candidates_ == chosen_.size()) {  // the only candidates, and in order
+      for (std::uint32_t place = begin; place < next.size(); ++place)
+        next.score[place] /= penalties_.of_children;
+    } else if (candidates_ > 0) {
+      append_candidates(begin);
+    }
+    group_.close(beam_);
+  }
+
+ private:
+  // No score is at or below it.
+  static constexpr double kNothing = std::numeric_limits<double>::quiet_NaN();
+
+  // It drops the live children that cannot matter.
+  void append_candidates(std::uint32_t begin) {
+    Prefixes& next = group_.next_;
+    if (live_ < chosen_.size()) nominate_ended(begin);
     const auto candidates = group_.rank_candidates(beam_, live_end_);
     if (candidates.size() == input_.k) to_beat_ = candidates.back().score;
     std::uint32_t end = begin + live_;
@@ -87,12 +110,7 @@ class LikeliestGroup::Intake {
     const bool stops = end == begin || is_full() || falls_short(next.log_prob[begin]);
     next.resize(stops ? begin : end);
     for (const Leaf& candidate : candidates) next.push_back(Prefix::of(candidate));
-    group_.close(beam_);
   }
-
- private:
-  // No score is at or below it.
-  static constexpr double kNothing = std::numeric_limits<double>::quiet_NaN();
 
   bool is_full() const { return stopping_ == Stopping::at_once && candidates_ >= input_.k; }
   bool falls_short(double log_prob) const { return log_prob / kindest_penalty_ <= to_beat_; }
@@ -124,6 +142,7 @@ class LikeliestGroup::Intake {
   std::uint32_t candidates_;  // old and new
   double to_beat_;            // the score of the k-th candidate
   std::uint32_t taken_ = 0, live_ = 0;
+  std::span<const Choice> chosen_;
 };
 
 // Finds the likeliest children of rows of any kind.
