@@ -67,7 +67,7 @@ double Truncator::guess_nucleus_floor(Values row, double tail, double certain,
   for (int step = 0; step < 6 && low < high; ++step) {
     const double middle = low / 2 + high / 2;
     const double sampled_tail = kLine * (head_.mass - kernels().mass_from(head_, middle));
-    (sampled_tail < 0.75 * tail ? low : high) = middle;
+    (sampled_tail < 0.85 * tail ? low : high) = middle;
   }
   return low;
 }
