@@ -107,6 +107,18 @@ def test_long_rows_deep_in_a_search(size, dtype):
     assert_same_as_merge(sbs.stochastic_beam_search, table, 2, 45, max_length=12, seed=4, threads=1)
 
 
+@pytest.mark.parametrize("rows", ROWS)
+@pytest.mark.parametrize("options", [{}, {"top_p": 0.8, "eos": 0, "min_length": 2}])
+def test_a_samplers_rounds(rows, options):
+    def rounds(step, k, record_tree, **shared):
+        sampler = sbs.Sampler(step, seed=6, **shared)
+        return [(sampler.draw(count), sampler.remaining_mass) for count in (k, 1, 3 * k, k)]
+
+    for size in (1, 3, 20, 256):
+        for batch, k in SHAPES:
+            assert_same_as_merge(rounds, ROWS[rows](size).astype(np.float32), batch, k, **options)
+
+
 def test_a_very_wide_beam():
     table = random_table(6, dtype=np.float32)
     assert_same_as_merge(sbs.stochastic_beam_search, table, 1, 30_000, max_length=9, seed=5)

@@ -1,5 +1,7 @@
 #include "search/resumed.hpp"
 
+#include <ranges>
+
 #include "search/stochastic_merge.hpp"
 
 namespace sbs {
@@ -132,9 +134,36 @@ Prefix ResumedGroup::root_of(const Input& input) {
 
 void ResumedGroup::merge_beams(const Logits& logits, Team& team, Workspace& workspace) {
   traces_.resize(history_.size());
-  for (const Beam& beam : beams_) {
-    ResumedMerge(*this, beam, logits, team, workspace).append_next_beam(beam);
+  Siblings& siblings = workspace.siblings;
+  Waves* waves =
+      Waves::suit(*this, logits) && find_fresh_beams(siblings) ? &workspace.waves.get() : nullptr;
+  if (waves) waves->draw(*this, logits, team.workers, workspace, &siblings);
+  for (std::size_t number = 0; number < beams_.size(); ++number) {
+    const Beam& beam = beams_[number];
+    const std::optional<Selection> best = waves ? waves->select(number, true) : std::nullopt;
+    if (!best) {
+      ResumedMerge(*this, beam, logits, team, workspace).append_next_beam(beam);
+      continue;
+    }
+    for (const Choice& choice : best->choices) {
+      if (choice.index < Choice::kLeaf) traces_.push_back(siblings.trace_next(choice.parent));
+    }
+    const Input& input = inputs_[beam.input];
+    append(best->choices, input, Shaper(*input.rules, logits, team.workers));
+    close(beam, best->threshold);
   }
+}
+
+bool ResumedGroup::find_fresh_beams(Siblings& siblings) const {
+  const auto was_passed = [&](std::uint32_t place) {
+    return prefixes_.is_live(place) && traces_[prefixes_.node[place]].drawn != kNoNode;
+  };
+  siblings.is_fresh.clear();
+  for (const Beam& beam : beams_) {
+    siblings.is_fresh.push_back(
+        std::ranges::none_of(std::views::iota(beam.begin, beam.end), was_passed));
+  }
+  return std::ranges::count(siblings.is_fresh, true) > 0;
 }
 
 void ResumedGroup::hand_over() const {

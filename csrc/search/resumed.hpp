@@ -1,8 +1,8 @@
 // A round of a sampler: stochastic beam search over what earlier rounds have left.
 #pragma once
 
+#include "search/siblings.hpp"
 #include "search/stochastic.hpp"
-#include "tree/drawn_tree.hpp"
 
 namespace sbs {
 
@@ -20,6 +20,8 @@ class ResumedGroup final : public StochasticGroup {
 
   Prefix root_of(const Input&) override;
   void merge_beams(const Logits&, Team&, Workspace&) override;
+  // Returns whether any beam is fresh.
+  bool find_fresh_beams(Siblings&) const;
 
   const std::span<DrawnTree> earlier_;
   Column<DrawnTree::Trace> traces_;  // one for each node of the history

@@ -28,7 +28,7 @@ Prefix StochasticGroup::root_of(const Input& input) {
 
 void StochasticGroup::merge_beams(const Logits& logits, Team& team, Workspace& workspace) {
   Waves* waves = Waves::suit(*this, logits) ? &workspace.waves.get() : nullptr;
-  if (waves) waves->draw(*this, logits, team.workers, workspace.sampling.top_k, workspace.shaping);
+  if (waves) waves->draw(*this, logits, team.workers, workspace);
   for (std::size_t number = 0; number < beams_.size(); ++number) {
     const Beam& beam = beams_[number];
     const Input& input = inputs_[beam.input];

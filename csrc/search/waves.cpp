@@ -1,5 +1,7 @@
 #include "search/waves.hpp"
 
+#include "search/workspace.hpp"
+
 namespace sbs {
 
 Waves::Waves() : firsts_{}, laters_{} {
@@ -15,12 +17,13 @@ bool Waves::suit(const Group& group, const Logits& logits) {
          group.inputs()[group.beams().front().input].rules->constraint;
 }
 
-void Waves::draw(const Group& group, const Logits& logits, Workers& workers, TopK& sorter,
-                 ShapingScratch& shaping) {
+void Waves::draw(const Group& group, const Logits& logits, Workers& workers, Workspace& workspace,
+                 Siblings* siblings) {
   logits_ = &logits;
   workers_ = &workers;
-  shaping_ = &shaping;
-  memory_.sorter = &sorter;
+  shaping_ = &workspace.shaping;
+  siblings_ = siblings;
+  memory_.sorter = &workspace.sampling.top_k;
   plan(group);
   for (std::uint32_t beam = 0; beam < beams_.size(); ++beam) start_streams(beam);
   if (firsts_.size > 0) draw_first_children();
@@ -46,15 +49,17 @@ void Waves::plan(const Group& group) {
   for (std::size_t number = 0; number < beams_.size(); ++number) {
     const Input& input = group.inputs()[beams_[number].input];
     const Rules& rules = *input.rules;
-    const bool is_short = rules.softmax.is_moderate() && (row.size <= kTile || rules.constraint);
+    const bool is_fit = rules.softmax.is_moderate() && (row.size <= kTile || rules.constraint) &&
+                        (!siblings_ || siblings_->is_fresh[number]);
     Entrant& entrant = entrants_[number];
     entrant = {Contest(beams_[number], input.k, *parents_, room), &rules,
-               &rules.softmax_for(row.dtype), !is_short, false};
-    if (is_short) room += entrant.contest.room(std::min<std::size_t>(row.size, kTile));
+               &rules.softmax_for(row.dtype), !is_fit, false};
+    if (is_fit) room += entrant.contest.room(std::min<std::size_t>(row.size, kTile));
     judged_below_ = std::max(judged_below_, rules.masks.judged_below());
     truncates_ |= rules.truncation.any();
   }
   memory_.make_room(*parents_, room);
+  if (siblings_) siblings_->clear(parents_->size());
 }
 
 [[gnu::always_inline]] inline void Waves::start_streams(std::uint32_t beam) {
@@ -134,6 +139,7 @@ void Waves::draw_first_children() {
     firsts[place] = {firsts_.gumbel[lane], firsts_.log_prob[lane], place, firsts_.index[lane]};
     eventful = 2 * eventful + (!(firsts_.lead[lane] < 0) | (firsts_.max[lane] < judged_below));
   }
+  if (siblings_) eventful = ~std::uint64_t{0} >> (64 - count);
   for (; eventful; eventful &= eventful - 1) attend_to(std::countr_zero(eventful));
 }
 
@@ -161,13 +167,14 @@ void Waves::draw_later_children() {
   std::uint64_t going_on = 0;
   for (std::size_t lane = 0; lane < count; ++lane) {
     Contest& contest = entrants_[laters_.beams[lane]].contest;
-    const double gumbel = laters_.gumbel[lane];
-    if (!(laters_.weight_left[lane] > 0 && gumbel >= contest.bar() && gumbel > -kInfinity))
-      continue;
+    const double gumbel = laters_.gumbel[lane], weight = laters_.weight_left[lane];
+    if (siblings_ && weight > 0)
+      siblings_->note(laters_.places[lane], gumbel, weight * std::exp(laters_.log_unit[lane]));
+    if (!(weight > 0 && gumbel >= contest.bar() && gumbel > -kInfinity)) continue;
     contest.enter({gumbel, laters_.log_prob[lane], laters_.places[lane], laters_.index[lane]},
                   memory_);
-    const bool has_more =
-        !(laters_.lead[lane] < 0) & (laters_.draw[lane] + 1 < laters_.rows[lane].logits.size);
+    const bool has_more = (siblings_ || !(laters_.lead[lane] < 0)) &
+                          (laters_.draw[lane] + 1 < laters_.rows[lane].logits.size);
     going_on |= std::uint64_t{has_more} << lane;
   }
   for (; going_on; going_on &= going_on - 1) {

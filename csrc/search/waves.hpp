@@ -7,6 +7,7 @@
 #include "sampling/taken.hpp"
 #include "sampling/truncation.hpp"
 #include "search/contest.hpp"
+#include "search/siblings.hpp"
 
 namespace sbs {
 
@@ -17,7 +18,8 @@ class Waves {
   // Whether any row may be short.
   static bool suit(const Group&, const Logits&);
 
-  void draw(const Group&, const Logits&, Workers&, TopK&, ShapingScratch&);
+  // A sampler's round gives `siblings`, and then no stream stops before a child that is left out.
+  void draw(const Group&, const Logits&, Workers&, Workspace&, Siblings* siblings = nullptr);
 
   // Nothing if the beam is left to a merge: for a tie, or a row that is long, bad or in need of
   // judging. The choices last until the next call.
@@ -62,6 +64,7 @@ class Waves {
   const Logits* logits_;
   Workers* workers_;
   ShapingScratch* shaping_;
+  Siblings* siblings_;
   std::uint32_t depth_;
   double judged_below_;  // for any input
   bool truncates_;

@@ -107,6 +107,7 @@ struct Workspace {
   ShapingScratch shaping;
   Taken earlier_children;
   Lazy<Waves> waves;
+  Siblings siblings;
   Lazy<Heirs> heirs;
   Lazy<Sieve> sieve;
   PerturbingScratch perturbing;

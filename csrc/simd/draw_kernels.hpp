@@ -105,10 +105,10 @@ class RunOfDraws {
                            load(streams_.log_total + at));
       };
       log_prob_of(load(streams_.log_prob + at)).store_unaligned(streams_.log_prob + at);
-      const Doubles unit = load(streams_.parent_log_prob + at) + log_prob_of(max_left);
-      unit.store_unaligned(log_unit_ + first);
+      log_prob_of(max_left).store_unaligned(streams_.log_unit + at);
       if constexpr (!kIsFirst) {
-        next_gumbels(load(streams_.gumbel + at), unit, weight, load(uniforms_ + first))
+        next_gumbels(load(streams_.gumbel + at), whole_log_unit(at), weight,
+                     load(uniforms_ + first))
             .store_unaligned(streams_.gumbel + at);
       }
     });
@@ -138,7 +138,7 @@ class RunOfDraws {
       // The subtraction can cancel, so the bound allows for the rounding of the sum.
       const Doubles at_most_left =
           load(streams_.weight_left + at) * (1 + 1e-5) - load_doubles(drawn_weight + first);
-      lead_over(load(streams_.bar + at), load(streams_.gumbel + at), load(log_unit_ + first),
+      lead_over(load(streams_.bar + at), load(streams_.gumbel + at), whole_log_unit(at),
                 at_most_left, load(uniforms_ + first))
           .store_unaligned(streams_.lead + at);
     });
@@ -146,6 +146,10 @@ class RunOfDraws {
 
  private:
   static constexpr std::size_t kMost = Streams::kMost;
+
+  XSIMD_INLINE Doubles whole_log_unit(std::size_t at) const {
+    return load(streams_.parent_log_prob + at) + load(streams_.log_unit + at);
+  }
 
   // Calls `body(first, at)` for each register's place in the run and among the streams.
   template <class Body>
@@ -171,7 +175,7 @@ class RunOfDraws {
   Streams& streams_;
   const std::size_t begin_, count_, padded_, lines_;
   WeighedRows<Real> rows_;
-  alignas(64) double uniforms_[kMost], log_unit_[kMost];
+  alignas(64) double uniforms_[kMost];
 };
 
 template <bool kIsFirst>

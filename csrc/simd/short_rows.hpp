@@ -29,6 +29,7 @@ struct Streams {
 
   // Results:
   double weight_left[kMost];  // before the draw; 0 if there is no child, and NaN for a bad row
+  double log_unit[kMost];     // the log-probability that a weight of 1 stands for
   double log_prob[kMost];
   double lead[kMost];  // negative if there was a child, and the next is sure to be below the bar
   std::uint32_t index[kMost];
