@@ -119,6 +119,15 @@ def test_a_samplers_rounds(rows, options):
             assert_same_as_merge(rounds, ROWS[rows](size).astype(np.float32), batch, k, **options)
 
 
+@pytest.mark.parametrize("temperature", [1, 10, 1e20])
+def test_rows_wider_than_floats_can_subtract(temperature):
+    table = np.random.default_rng(0).uniform(-3.4e38, 3.4e38, (1009, 2)).astype(np.float32)
+    for batch, k in SHAPES:
+        assert_same_as_merge(
+            sbs.beam_search, table, batch, k, temperature=temperature, mask_below=-np.inf
+        )
+
+
 def test_a_very_wide_beam():
     table = random_table(6, dtype=np.float32)
     assert_same_as_merge(sbs.stochastic_beam_search, table, 1, 30_000, max_length=9, seed=5)

@@ -27,8 +27,11 @@ XSIMD_INLINE Doubles load_doubles(const float* from) {
 template <class Real>
 XSIMD_INLINE Line<float> gaps_of(const Line<Real>& logits, Real max, Batch<Real> floor,
                                  Real scale) {
+  constexpr Real kLowest = std::numeric_limits<Real>::lowest();
   return narrow(logits.map([&](auto part) {
-    return xsimd::select(part >= floor, xsimd::max((part - max) * scale, Batch<Real>(kWidestGap)),
+    // A difference that overflows must stay above the true one, which the scale may narrow.
+    const auto gap = xsimd::max(part - max, Batch<Real>(kLowest)) * scale;
+    return xsimd::select(part >= floor, xsimd::max(gap, Batch<Real>(kWidestGap)),
                          Batch<Real>(kMasked<Real>));
   }));
 }
