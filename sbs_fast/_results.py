@@ -40,7 +40,7 @@ class SearchTree:
 class _Sequences:
     """One input of the columns. Each field is a copy, so that no array can change another."""
 
-    __slots__ = ("_built", "_columns", "_index")
+    __slots__ = ("__weakref__", "_built", "_columns", "_index")
 
     def __init__(self, columns: Columns, index: int, built: dict[str, Any] | None = None) -> None:
         self._columns = columns
@@ -51,7 +51,7 @@ class _Sequences:
         return len(self._columns.token_starts_of(self._index)) - 1
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._columns.only(self._index), 0, self._built)
+        return type(self), (self._columns.only(self._index), 0, dict(self._built or {}))
 
     @once
     def sequences(self) -> list[Ints]:

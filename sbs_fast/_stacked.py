@@ -22,15 +22,19 @@ class _Batch(list[Result]):
     for every score and logarithm.
     """
 
+    _kind: type[Result]
     _built: dict[str, Any] | None = None
     _made_from: tuple[Columns, list[Result]] | None = None  # which spares joining the results
 
     @classmethod
-    def _of(cls, kind: type[Result], columns: Columns) -> Self:
-        results = list(map(kind, repeat(columns), range(len(columns.thresholds))))
+    def _of(cls, columns: Columns) -> Self:
+        results = list(map(cls._kind, repeat(columns), range(len(columns.thresholds))))
         batch = cls(results)
         batch._made_from = columns, results
         return batch
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (list(self),)
 
     @once
     def counts(self) -> Ints:
@@ -78,6 +82,9 @@ class _Batch(list[Result]):
     def _columns(self) -> Columns:
         if self._made_from and self._made_from[1] == self:
             return self._made_from[0]
+        for result in self:
+            if not isinstance(result, self._kind):
+                raise TypeError(f"a {type(self).__name__} cannot hold {type(result).__name__}")
         return columns_of(self)
 
     def _stack(self, by_sequence: NDArray[Any], missing: float) -> NDArray[Any]:
@@ -93,6 +100,8 @@ class _Batch(list[Result]):
 
 class SampleBatch(_Batch[Samples]):
     """A list of each input's `Samples`, with their fields stacked."""
+
+    _kind = Samples
 
     @once
     def gumbels(self) -> Floats:
@@ -121,7 +130,7 @@ class SampleBatch(_Batch[Samples]):
 
     @once
     def weights(self) -> Floats:
-        """Importance weights: `(weights * f).sum(1)` estimates each input's E[f] without bias."""
+        """Importance weights: for a finite f, `(weights * f).sum(1)` estimates each E[f]."""
         return np.exp(self._log_weights())
 
     def _log_weights(self) -> Floats:
@@ -135,6 +144,8 @@ class SampleBatch(_Batch[Samples]):
 class HypothesisBatch(_Batch[Hypotheses]):
     """A list of each input's `Hypotheses`, with their fields stacked."""
 
+    _kind = Hypotheses
+
     @once
     def scores(self) -> Floats:
         """What each input's sequences are ranked by."""
@@ -144,10 +155,10 @@ class HypothesisBatch(_Batch[Hypotheses]):
 def samples_of(columns: Columns, batch: int | None) -> Samples | SampleBatch:
     if batch is None:
         return Samples(columns, 0)
-    return SampleBatch._of(Samples, columns)
+    return SampleBatch._of(columns)
 
 
 def hypotheses_of(columns: Columns, batch: int | None) -> Hypotheses | HypothesisBatch:
     if batch is None:
         return Hypotheses(columns, 0)
-    return HypothesisBatch._of(Hypotheses, columns)
+    return HypothesisBatch._of(columns)

@@ -3,6 +3,7 @@
 import copy
 import pickle
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -124,6 +125,27 @@ def test_a_later_draw_has_no_stacked_weights():
     assert sampler.draw([0, 2]).weights.shape == (2, 2)
     with pytest.raises(ValueError, match="a later draw"):
         _ = sampler.draw(1).weights
+
+
+def test_a_batch_pickles_and_copies_as_its_entries():
+    results = sbs.stochastic_beam_search(STEP, [3, 2] * 100, max_length=3, batch=200)
+    assert results.counts[0] == 3
+    backwards = copy.copy(results)
+    backwards.reverse()
+    assert backwards.counts[0] == 2
+    del results[1:]
+    assert len(pickle.dumps(results)) < 2000
+
+
+def test_a_batch_holds_one_kind():
+    with pytest.raises(TypeError, match="a SampleBatch cannot hold Hypotheses"):
+        _ = sbs.SampleBatch([sbs.greedy_search(STEP, max_length=2)]).weights
+
+
+def test_a_copy_builds_its_own_fields():
+    result = sbs.greedy_search(STEP, max_length=2)
+    assert weakref.ref(result)().lengths == [2]
+    assert copy.copy(result).tokens is not result.tokens
 
 
 def test_one_result_pickles_without_its_batch():
