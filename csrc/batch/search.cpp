@@ -51,7 +51,9 @@ std::span<const std::int64_t> Search::ids() {
 void Search::advance(const Logits& logits) {
   if (done_) throw std::logic_error("the search is done");
   if (version_ == 0) form_groups(logits.first.size);
-  most_logits_ = std::max(most_logits_, rows().size() * logits.first.size);
+  // Truncating a row can take as much memory as reading dozens.
+  most_logits_ =
+      std::max(most_logits_, std::max<std::size_t>(rows().size(), 64) * logits.first.size);
   lockstep_.advance(groups_, logits, team(), team().lead());
   note_change(lockstep_.done());
 }
