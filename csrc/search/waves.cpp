@@ -12,7 +12,7 @@ Waves::Waves() : firsts_{}, laters_{} {
 }
 
 bool Waves::suit(const Group& group, const Logits& logits) {
-  if (logits.ragged || logits.first.size == 0) return false;
+  if (logits.ragged || logits.first.size == 0 || group.prefixes().size() == 1) return false;
   return logits.first.size <= kTile ||
          group.inputs()[group.beams().front().input].rules->constraint;
 }

@@ -15,7 +15,7 @@ class Waves {
  public:
   Waves();
 
-  // Whether any row may be short.
+  // Whether there are several rows, and any may be short.
   static bool suit(const Group&, const Logits&);
 
   // A sampler's round gives `siblings`, and then no stream stops before a child that is left out.
