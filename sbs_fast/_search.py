@@ -42,8 +42,8 @@ class Search:
     def advance(self, output: Any) -> None:
         """Take one step with the logits, or the `Step`, that the model gave for `beams`.
 
-        If it refuses them, the search is as it was and the step can be tried again. After Ctrl-C
-        the step has been taken whole or not at all, so read `beams` again.
+        If it refuses them, the search is as it was and the step can be tried again. After Ctrl-C or
+        a `MemoryError` the step has been taken whole or not at all, so read `beams` again.
         """
         self._driver.advance(output)
 
