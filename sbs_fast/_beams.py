@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from . import _core
-from ._arrays import FLOATS, Bools, Ints, as_floats, as_numpy
+from ._arrays import Bools, Ints, as_floats, as_numpy
 from ._guard import Guard
 from ._once import once
 
@@ -123,10 +123,24 @@ class Step(NamedTuple):
 StepFunction: TypeAlias = Callable[[Beams], Any]
 
 
-def checked_logits(logits: Any, rows: int) -> Any:
-    is_plain = type(logits) is np.ndarray and logits.dtype in FLOATS
-    if is_plain or not isinstance(logits, list):
-        matrix = logits if is_plain else as_floats("logits", logits)
+def checked_output(output: Any, state: Any, rows: int) -> tuple[Any, Any, Bools | None]:
+    """Return a step's logits and `done` as the core takes them, and the state that follows."""
+    done = None
+    if isinstance(output, tuple):
+        if not 1 <= len(output) <= 3:
+            raise TypeError(
+                f"a tuple from the step must be (logits, state, done), not {len(output)} "
+                "items; give ragged logits as a list"
+            )
+        output, new_state, done = (*output, None, None)[:3]
+        state = state if new_state is None else new_state
+        done = None if done is None else _checked_done(done, rows)
+    return _checked_logits(output, rows), state, done
+
+
+def _checked_logits(logits: Any, rows: int) -> Any:
+    if not isinstance(logits, list):
+        matrix = as_floats("logits", logits)
         if matrix.ndim != 2 or len(matrix) != rows:
             raise ValueError(
                 f"logits must have shape ({rows}, V), one row for each beam, not {matrix.shape}"
@@ -141,7 +155,7 @@ def checked_logits(logits: Any, rows: int) -> Any:
     return ragged
 
 
-def checked_done(done: Any, rows: int) -> Bools:
+def _checked_done(done: Any, rows: int) -> Bools:
     flags = as_numpy("done", done)
     if flags.dtype != np.bool_:
         raise TypeError(f"done must be booleans, not {flags.dtype}")

@@ -93,7 +93,7 @@ def real(name: str, value: Any, low: float, high: float, expected: str) -> float
 
 
 def flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
+    if type(value) is not bool and not isinstance(value, np.bool_):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
 

@@ -3,11 +3,11 @@
 import threading
 from typing import Any
 
-import numpy as np
+from numpy import ndarray
 
 from . import _core, _native, _state
-from ._arrays import Ints
-from ._beams import PRIVATE_PARENTS, Beams, Source, StepFunction, checked_done, checked_logits
+from ._arrays import FLOATS, Ints
+from ._beams import PRIVATE_PARENTS, Beams, Source, StepFunction, checked_output
 from ._columns import Columns
 from ._native import NativeStep
 from ._options import Options
@@ -109,21 +109,14 @@ class Driver:
 
     def _advance(self, beams: Beams, output: Any) -> None:
         count, state, done = self._count, beams.state, None
-        if type(output) is not np.ndarray and isinstance(output, tuple):  # a miss is slow
-            if not 1 <= len(output) <= 3:
-                raise TypeError(
-                    f"a tuple from the step must be (logits, state, done), not {len(output)} "
-                    "items; give ragged logits as a list"
-                )
-            output, new_state, done = (*output, None, None)[:3]
-            state = state if new_state is None else new_state
-            done = None if done is None else checked_done(done, count)
-        logits = checked_logits(output, count)
+        is_matrix = type(output) is ndarray and output.dtype in FLOATS and output.ndim == 2
+        if not is_matrix or len(output) != count:  # the usual case needs no call
+            output, state, done = checked_output(output, state, count)
         if state is not None:
             _state.check_rows(state, count, self.options.state_axis)
 
         self._unfollowed = (state,)
-        self._follow(self._core.advance(logits, done), self._version + 1, self._depth + 1, state)
+        self._follow(self._core.advance(output, done), self._version + 1, self._depth + 1, state)
         self._unfollowed = None
 
     def _follow(self, rows: Ints | None, version: int, depth: int, state: Any) -> None:
