@@ -2,10 +2,10 @@
 #include "simd/kernels.hpp"
 
 #include "simd/attention_kernels.hpp"
+#include "simd/block_kernels.hpp"
 #include "simd/gumbel_kernels.hpp"
 #include "simd/perturb_kernels.hpp"
 #include "simd/selection_kernels.hpp"
-#include "simd/short_row_kernels.hpp"
 #include "simd/sort_kernels.hpp"
 #include "simd/tile_kernels.hpp"
 

@@ -1,4 +1,5 @@
-// Kernels for short rows, with one row in each lane. kernels.hpp says what each one does.
+// Kernels for the flat functions, on a block of short rows with one in each lane. kernels.hpp says
+// what each one does.
 #pragma once
 
 #include "simd/across.hpp"
