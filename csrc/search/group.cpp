@@ -86,6 +86,7 @@ void Group::free_abandoned_nodes() {
   abandoned_ = 0;
 }
 
+template <bool kHasNoise>
 void Group::append(std::span<const Choice> choices, const Input& input, const Shaper& given) {
   // Local copies, since the compiler cannot tell that the loop's stores leave the originals alone.
   const Shaper shaper = given;
@@ -103,8 +104,8 @@ void Group::append(std::span<const Choice> choices, const Input& input, const Sh
     if (index < Choice::kLeaf) [[likely]] {
       const Edge edge = shaper.follow(parents.state[parent], index);
       *nodes++ = {token_log_prob, parents.node[parent], static_cast<std::int32_t>(edge.token)};
-      next.log_prob[place] = parents.log_prob[parent] + token_log_prob;
-      next.noise[place] = parents.noise[parent].of_child(edge.token);
+      next.log_prob[place] = kHasNoise ? parents.log_prob[parent] + token_log_prob : score;
+      if constexpr (kHasNoise) next.noise[place] = parents.noise[parent].of_child(edge.token);
       next.node[place] = node++;
       next.length[place] = length;
       next.state[place] = edge.state;
@@ -124,6 +125,9 @@ void Group::append(std::span<const Choice> choices, const Input& input, const Sh
     if (choice.index < Choice::kLeaf) scores_.push_back(choice.score);
   }
 }
+
+template void Group::append<false>(std::span<const Choice>, const Input&, const Shaper&);
+template void Group::append<true>(std::span<const Choice>, const Input&, const Shaper&);
 
 void Group::close(const Beam& beam, double threshold) {
   const std::uint32_t begin = next_beams_.empty() ? 0 : next_beams_.back().end, end = next_.size();

@@ -97,7 +97,8 @@ class Group {
   virtual void cut_off_beams() = 0;
   void close(const Beam&, double threshold = -kInfinity);
 
-  // Appends the prefixes that the choices stand for.
+  // Appends the prefixes that the choices stand for. Without noise, a score is a log-probability.
+  template <bool kHasNoise>
   void append(std::span<const Choice>, const Input&, const Shaper&);
 
   // Says that at most this many nodes have lost their last prefix. They are freed once that may be

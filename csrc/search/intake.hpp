@@ -79,7 +79,7 @@ class LikeliestGroup::Intake {
     Prefixes& next = group_.next_;
     const std::uint32_t begin = next.size();
     if (chosen_.empty()) chosen_ = group_.choices_;
-    group_.append(chosen_, input_, shaper_);
+    group_.append<false>(chosen_, input_, shaper_);
     if (live_ == 0 && candidates_ == chosen_.size()) {  // the only candidates, and in order
       for (std::uint32_t place = begin; place < next.size(); ++place)
         next.score[place] /= penalties_.of_children;
