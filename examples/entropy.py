@@ -19,7 +19,7 @@ def exact_entropy(temperature: float) -> float:
     return -visits @ (probs * np.log(probs)).sum(axis=1)
 
 
-def search(k: int, batch: int, temperature: float) -> list[sbs.Samples]:
+def search(k: int, batch: int, temperature: float) -> sbs.SampleBatch:
     options = {"max_length": LENGTH, "bos": 0, "temperature": temperature, "seed": 1}
     return sbs.stochastic_beam_search(lambda beams: logits[beams.last], k, batch=batch, **options)
 

@@ -31,7 +31,7 @@ def shortest_tours(searches: int, k: int) -> tuple[float, float]:
         batch=batch,
         seed=1,
     )
-    orders = np.array([result.tokens for result in results]).reshape(INSTANCES, K, -1)
+    orders = results.tokens.reshape(INSTANCES, K, -1)
     tours = np.pad(orders, [(0, 0), (0, 0), (1, 1)])  # from city 0 and back
     instance = np.arange(INSTANCES)[:, None, None]
     lengths = distances[instance, tours[..., :-1], tours[..., 1:]].sum(axis=-1)
