@@ -121,6 +121,7 @@ def main() -> None:
     if unknown := set(arguments.functions) - set(CONTESTS):
         parser.error(f"unknown functions: {', '.join(sorted(unknown))}")
 
+    np.ones(3_500_000)  # until it frees a large block, glibc faults in every output afresh
     shapes = list(itertools.product(BATCHES, KS))
     tables = {}
     print(f"instruction set: {sbs.instruction_set()}")
