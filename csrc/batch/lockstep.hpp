@@ -33,6 +33,13 @@ class Lockstep {
   // Ends every search at this depth, or throws and changes nothing.
   void cut_off(GroupSpan);
 
+  // Frees the rows of a search that is done.
+  void release_rows() noexcept {
+    Lockstep empty;
+    empty.depth_ = depth_;
+    *this = std::move(empty);
+  }
+
  private:
   void find_running(GroupSpan);
   void expand(const Logits&, Team&, Workspace&);

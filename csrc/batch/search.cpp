@@ -109,7 +109,11 @@ Team& Search::team() {
 void Search::note_change(bool is_done) {
   ++version_;
   done_ = is_done;
-  if (done_ && team_) Team::give_back(std::move(team_), most_prefixes_, most_logits_);
+  if (!done_) return;
+  // The results need memory next.
+  lockstep_.release_rows();
+  for (const auto& group : groups_) group->release_beams();
+  if (team_) Team::give_back(std::move(team_), most_prefixes_, most_logits_);
 }
 
 }  // namespace sbs

@@ -86,6 +86,12 @@ class Group {
   // Each node's score, if the setting asks for them.
   std::span<const double> scores() const { return scores_; }
 
+  // Frees what only steps need, once every input has ended.
+  void release_beams() noexcept {
+    prefixes_ = {};
+    next_ = {};
+  }
+
   // For an input that has no beam any more.
   Outcome outcome(std::size_t input) const;
 
