@@ -131,8 +131,9 @@ def test_a_damaged_pickle_is_refused_or_harmless():
         ({"top_p": 0.65, "min_p": 0.1}, 2),
     ],
 )
-def test_truncation_keeps_ties_and_what_exactly_reaches_the_cut(options, kept, dtype):
-    probs = np.array([0.4, 0.25, 0.15, 0.15, 0.05])
+@pytest.mark.parametrize("padding", [0, 300])  # short and long rows are cut by different code
+def test_truncation_keeps_ties_and_what_exactly_reaches_the_cut(options, kept, dtype, padding):
+    probs = np.pad([0.4, 0.25, 0.15, 0.15, 0.05], (0, padding))
     step = fixed_step(log(probs).astype(dtype))
     result = sbs.stochastic_beam_search(step, 9, max_length=1, **options)
     assert sorted(result.tokens[:, 0]) == list(range(kept))
@@ -154,9 +155,10 @@ def test_top_p_when_a_sample_of_the_row_misleads(spread, shift):
         np.testing.assert_array_equal(np.sort(result.tokens[:, 0]), np.flatnonzero(logits >= cut))
 
 
-def test_flushing_subnormal_numbers_moves_no_cut():
+@pytest.mark.parametrize("padding", [0, 300])
+def test_flushing_subnormal_numbers_moves_no_cut(padding):
     torch = pytest.importorskip("torch")
-    step = fixed_step(np.array([0, -1, -2, -3], np.float32))
+    step = fixed_step(np.array([0, -1, -2, -3] + [-np.inf] * padding, np.float32))
     if not torch.set_flush_denormal(True):
         pytest.skip("this CPU cannot flush")
     try:
