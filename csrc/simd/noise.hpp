@@ -7,9 +7,10 @@
 
 namespace sbs {
 
-// The middle of one of 2^52 equal parts of (0, 1).
-[[gnu::always_inline]] inline double to_uniform(std::uint64_t bits) {
-  return __builtin_bit_cast(double, bits >> 12 | std::uint64_t{1023} << 52) - (1 - 0x1p-53);
+// The middle of one of 2^52 equal parts of (0, 1), for a word or a vector of them.
+template <class Real = double, class Words>
+[[gnu::always_inline]] inline Real to_uniform(Words bits) {
+  return __builtin_bit_cast(Real, bits >> 12 | std::uint64_t{1023} << 52) - (1 - 0x1p-53);
 }
 
 // A prefix's stream, in which each purpose has its own range of counters.

@@ -1,7 +1,7 @@
 // Kernels that give each token a Gumbel of its own. kernels.hpp says what each one does.
 #pragma once
 
-#include "simd/formulas.hpp"
+#include "simd/noise.hpp"
 #include "simd/vector_math.hpp"
 #include "simd/weigher.hpp"
 
@@ -19,11 +19,8 @@ XSIMD_INLINE void add_gumbels(std::size_t count, const Softmax& softmax, const M
     alignas(64) std::uint64_t words[kTile];
     mix(start, end - start, words);
     for (std::size_t i = start; i < end; i += kLanes<double>) {
-      // The uniforms of `to_uniform`, by way of the numbers from 1 to 2.
       const auto bits = Batch<std::uint64_t>::load_aligned(words + (i - start));
-      const auto uniforms =
-          xsimd::bitwise_cast<double>(bits >> 12 | 0x3ff0000000000000) - (1 - 0x1p-53);
-      VectorMath::log_of_normal(uniforms).store_unaligned(scores + i);
+      VectorMath::log_of_normal(to_uniform<Batch<double>>(bits)).store_unaligned(scores + i);
     }
     for (std::size_t i = start; i < end; i += kLine) {
       const Line<double> line = gaps(i);
