@@ -105,8 +105,7 @@ def top_k(values: Any, k: int, *, threads: int | None = None) -> tuple[Ints, NDA
     shape = array.shape
     if not shape:
         raise ValueError("values must have at least one dimension")
-    if type(k) is not int or not 0 < k <= _checks.MOST_DRAWS:
-        k = _checks.draw_count("k", k)
+    k = _checks.draw_count("k", k)
     if k > shape[-1]:
         raise ValueError(f"k must be at most the length of the last axis, {shape[-1]}, not {k}")
     return _core.top_k(array, k, _checks.thread_limit(threads))
