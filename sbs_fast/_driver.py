@@ -26,11 +26,8 @@ class Driver:
         self._core = core
         self._source = Source(core, options.has_bos)
         self._beams: Beams | None = None
-        self._version, self._depth, self._count = (
-            -1,
-            0,
-            0,
-        )  # of the core, and its rows, at that time
+        # The core's version and depth when it gave those beams, and their number of rows.
+        self._version, self._depth, self._count = -1, 0, 0
         # Holds the next state while the core may be ahead, where Ctrl-C can leave it.
         self._unfollowed: tuple[Any] | None = (options.state,)
         self._version_seen: dict[int, int] = {}  # by thread, from reading beams until advancing
