@@ -1,22 +1,23 @@
 """The constraint that allows only listed sequences."""
 
-from collections.abc import Iterable
-from itertools import chain
+import operator
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from . import _checks, _core
+from . import _checks, _core, _sequences, _stored
 from ._arrays import Ints, as_numpy
+from ._sequences import Flat
+from ._stored import AnyPath
 
-_PADDING = -1
+_FORMAT = "trie", 1
+_LISTED_AT_ONCE = 1024
 
 
 class Trie:
-    """A compact index of allowed sequences, to pass as `constraint=`.
-
-    It pickles, for passing between processes of one version.
+    """A compact index of allowed sequences, to pass as `constraint=`. It never changes.
 
     Args:
         sequences: A 2-D integer array, or an iterable of token sequences of any lengths. Repeats
@@ -25,40 +26,80 @@ class Trie:
     """
 
     def __init__(self, sequences: Any) -> None:
-        is_matrix = getattr(sequences, "ndim", None) == 2
-        tokens, lengths = _flatten_matrix(sequences) if is_matrix else _flatten_ragged(sequences)
-        if len(lengths) == 0:
+        flat = _sequences.checked("sequences", _sequences.flatten("sequences", sequences))
+        if len(flat.starts) == 1:
             raise ValueError("sequences must hold at least one sequence")
-        _check_not_empty(lengths)
-        if tokens.dtype.kind not in "iu":
-            raise TypeError(f"sequences must hold integer tokens, not {tokens.dtype}")
-        if tokens.min() == _PADDING:
-            tokens, lengths = _without_padding(tokens.ravel(), lengths)
-        for extreme in (tokens.min(), tokens.max()):
-            _checks.integer("each token of sequences", extreme, 0, _checks.HIGHEST_TOKEN)
-        starts = np.zeros(len(lengths) + 1, np.int64)
-        np.cumsum(lengths, out=starts[1:])
-        self._index = _core.Trie(tokens.astype(np.uint32, order="C"), starts)
+        _sequences.check_none_empty("sequences", flat)
+        self._index = _core.Trie(*flat)
+        self._base: Trie | None = None  # of a view
+
+    def without(self, sequences: Any) -> "Trie":
+        """Return a view that lacks these sequences and shares the index. Absent ones are ignored.
+
+        A search under it gives, seed for seed, what a `Trie` of the other sequences gives.
+        """
+        return self._without(_sequences.flatten("sequences", sequences))
+
+    def index(self, tokens: Any) -> Any:
+        """Return each sequence's first position among those the trie was built from, or -1.
+
+        Args:
+            tokens: Sequences along the last axis of an array, padded with -1, or a list of them.
+
+        Returns:
+            An array with the other axes' shape; for one sequence, an int.
+        """
+        if not hasattr(tokens, "ndim"):
+            tokens = list(tokens)
+            if not tokens or _checks.is_several(tokens[0]):
+                return self._index.locate(*_sequences.flatten("tokens", tokens).as_int64())
+        array = as_numpy("tokens", tokens)
+        if array.ndim == 0:
+            raise TypeError("tokens must be a sequence of tokens, or several, not a number")
+        rows = array.reshape(np.prod(array.shape[:-1], dtype=int), array.shape[-1])
+        positions = self._index.locate(*_sequences.flatten("tokens", rows).as_int64())
+        return positions.reshape(array.shape[:-1]) if array.ndim > 1 else positions.item()
+
+    def save(self, path: AnyPath) -> None:
+        """Write a file that every later release opens. A view is saved with all of its base."""
+        tokens, starts = self._index.list_removed()
+        removed = {"removed_tokens": tokens, "removed_starts": starts}
+        _stored.save(path, *_FORMAT, self._index.storage() | removed)
+
+    @staticmethod
+    def load(path: AnyPath) -> "Trie":
+        """Open what `save` wrote. A damaged or newer file raises `ValueError`."""
+
+        def build(arrays: _stored.Arrays) -> Trie:
+            removed = Flat(arrays.pop("removed_tokens"), arrays.pop("removed_starts"))
+            base = _from_storage(arrays)
+            return base._without(removed) if len(removed.tokens) else base
+
+        return _stored.load(path, *_FORMAT, build)
 
     def __len__(self) -> int:
         """The number of distinct sequences."""
         return self._index.sequence_count
 
+    def __iter__(self) -> Iterator[Ints]:
+        """Yield each sequence once, in the order of their tokens."""
+        last: Ints = np.empty(0, np.int64)
+        for _ in range(0, len(self), _LISTED_AT_ONCE):
+            tokens, starts = Flat(*self._index.list(last, _LISTED_AT_ONCE)).as_int64()
+            last = tokens[starts[-2] :].copy()
+            yield from (tokens[start:end] for start, end in pairwise(starts.tolist()))
+
     def __contains__(self, sequence: Iterable[int]) -> bool:
-        tokens = _checks.integers("sequence", sequence, -(2**63), 2**64)
-        while tokens and tokens[-1] == _PADDING:
-            tokens.pop()
-        in_range = all(0 <= token <= _checks.HIGHEST_TOKEN for token in tokens)
-        return in_range and self._index.contains(tokens)
+        tokens = _checks.integers("sequence", sequence, -(2**63), 2**63 - 1)
+        return bool(self._index.locate(np.array(tokens, np.int64), np.array([0, len(tokens)])) >= 0)
 
     def __repr__(self) -> str:
         return f"Trie({len(self):,} sequences, depth {self.depth}, {self.nbytes:,} bytes)"
 
-    def __getstate__(self) -> "_core._TrieState":
-        return self._index.state()
-
-    def __setstate__(self, state: "_core._TrieState") -> None:
-        self._index = _core.Trie.from_state(state)
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._base is None:
+            return _from_storage, (self._index.storage(),)
+        return Trie._without, (self._base, Flat(*self._index.list_removed()))
 
     @property
     def depth(self) -> int:
@@ -67,8 +108,12 @@ class Trie:
 
     @property
     def nbytes(self) -> int:
-        """The size of the index."""
+        """The size of the index, with what a view shares."""
         return self._index.nbytes
+
+    def _without(self, sequences: Flat) -> "Trie":
+        base = self if self._base is None else self._base
+        return _around(self._index.without(*sequences.as_int64()), base)
 
 
 def indices_of(constraint: Any, batch: int | None) -> _core.Trie | list[_core.Trie | None] | None:
@@ -85,35 +130,15 @@ def indices_of(constraint: Any, batch: int | None) -> _core.Trie | list[_core.Tr
     return _checks.one_for_each("constraint", each, batch)
 
 
-def _check_not_empty(lengths: Ints) -> None:
-    if lengths.min() == 0:
-        raise ValueError(f"sequences must not be empty, but number {lengths.argmin()} is")
+def _around(index: _core.Trie, base: Trie | None) -> Trie:
+    trie = Trie.__new__(Trie)
+    trie._index, trie._base = index, base
+    return trie
 
 
-def _without_padding(tokens: NDArray[Any], lengths: Ints) -> tuple[NDArray[Any], Ints]:
-    is_token, starts = tokens != _PADDING, lengths.cumsum() - lengths
-    follows_padding = np.append(False, is_token[1:] & ~is_token[:-1])
-    follows_padding[starts] = False
-    if follows_padding.any():
-        number = np.searchsorted(starts, follows_padding.argmax()) - 1
-        raise ValueError(f"-1 may only pad the end of a sequence, but number {number} goes on")
-    lengths = np.add.reduceat(is_token, starts, dtype=np.int64)
-    _check_not_empty(lengths)
-    return tokens[is_token], lengths
-
-
-def _flatten_matrix(sequences: Any) -> tuple[NDArray[Any], Ints]:
-    matrix = as_numpy("sequences", sequences)
-    return matrix, np.broadcast_to(np.int64(matrix.shape[1]), len(matrix))
-
-
-def _flatten_ragged(sequences: Any) -> tuple[NDArray[Any], Ints]:
-    try:
-        rows = [row.tolist() if hasattr(row, "tolist") else row for row in sequences]
-        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
-        tokens = np.array(list(chain.from_iterable(rows)))
-    except (TypeError, ValueError):
-        tokens = None
-    if tokens is None or tokens.ndim != 1:
-        raise TypeError("sequences must be a 2-D array or an iterable of token sequences")
-    return tokens, lengths
+def _from_storage(storage: dict[str, Any]) -> Trie:
+    width = operator.index(storage["width"])
+    index = _core.Trie.from_storage(
+        storage["first_child"], storage["tokens"], width, storage["positions"]
+    )
+    return _around(index, None)

@@ -1,5 +1,6 @@
 """Tries and truncation."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -95,19 +96,18 @@ def test_a_trie_that_does_not_fit(search, sequences, eos, ragged, message):
 
 def test_a_damaged_pickle_is_refused_or_harmless():
     rng = np.random.default_rng(0)
-    state = sbs.Trie(rng.integers(5, size=(9, 3))).__getstate__()
+    rebuild, (storage,) = sbs.Trie(rng.integers(5, size=(9, 3))).__reduce__()
     refused = 0
     for _ in range(500):
-        damaged = [state[0].copy(), state[1].copy(), state[2]]
-        array = damaged[rng.integers(2)]
+        damaged = copy.deepcopy(storage)
+        array = damaged[rng.choice(["first_child", "tokens"])]
         array[rng.integers(len(array))] = rng.integers(30)
-        trie = sbs.Trie.__new__(sbs.Trie)
         try:
-            trie.__setstate__(tuple(damaged))
+            trie = rebuild(damaged)
         except ValueError:
             refused += 1
         else:
-            assert len(everything(trie, 30)) == len(trie)
+            assert len(everything(trie, 30)) == len(trie) == (trie.index(trie) >= 0).sum()
     assert refused > 200
 
 

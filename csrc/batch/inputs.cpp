@@ -12,7 +12,8 @@ PerInput<Rules> make_rules(const Options& options) {
   std::unordered_set<const Trie*> checked;
   const auto rules_of = [&](std::size_t i) {
     const auto& trie = options.constraint[i];
-    if (trie && checked.insert(trie.get()).second) trie->check_end_tokens(end_tokens.all());
+    if (trie && checked.insert(&trie->base()).second)
+      trie->base().check_end_tokens(end_tokens.all());
     return Rules{make_softmax(options.temperature[i]),
                  masks ? *masks : Masks::usual(options.temperature[i]),
                  {options.top_k[i], options.top_p[i], options.min_p[i]},

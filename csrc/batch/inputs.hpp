@@ -31,7 +31,7 @@ struct Options {
   PerInput<std::uint64_t> seed = 0;
   PerInput<double> temperature = 1, top_p = 1, min_p = 0;
   PerInput<std::uint64_t> top_k = 0;
-  PerInput<std::shared_ptr<const Trie>> constraint = {};
+  PerInput<std::shared_ptr<const TrieView>> constraint = {};
   std::vector<std::uint32_t> end_tokens = {};  // distinct and sorted
   std::optional<double> mask_below = {};
   bool record_tree = false;
@@ -68,9 +68,10 @@ class Inputs {
 
 inline Input Inputs::operator[](std::size_t i) const {
   Input input{&rules_[i], k_[i], max_length_[i], start_token_[i], seed_[i]};
-  if (const Trie* trie = input.rules->constraint.get()) {
-    input.max_length =
-        static_cast<std::uint32_t>(std::min<std::size_t>(input.max_length, trie->depth()));
+  if (const TrieView* trie = input.rules->constraint.get()) {
+    // An empty view takes a step, which finds its root a dead end.
+    const std::size_t longest = std::max<std::size_t>(trie->depth(), 1);
+    input.max_length = static_cast<std::uint32_t>(std::min<std::size_t>(input.max_length, longest));
   }
   return input;
 }

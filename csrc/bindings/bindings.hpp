@@ -6,7 +6,9 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <algorithm>
 #include <optional>
+#include <span>
 #include <stdexcept>
 
 #include "bindings/arrays.hpp"
@@ -22,6 +24,33 @@ using DenseArray = py::array_t<T, py::array::c_style | py::array::forcecast>;
 
 inline void require(bool condition, const char* message) {
   if (!condition) throw std::invalid_argument(message);
+}
+
+template <class T>
+std::span<const T> span_of(const DenseArray<T>& array) {
+  return {array.data(), static_cast<std::size_t>(array.size())};
+}
+
+template <class T>
+std::vector<T> vector_of(const DenseArray<T>& array) {
+  return {array.data(), array.data() + array.size()};
+}
+
+template <class T>
+py::array_t<T> array_of(const std::vector<T>& values) {
+  auto array = new_array<T>(values.size());
+  std::ranges::copy(values, array.mutable_data());
+  return array;
+}
+
+// Sequence i is values[starts[i]] up to values[starts[i + 1]].
+inline std::span<const std::int64_t> checked_starts(const DenseArray<std::int64_t>& array,
+                                                    const py::array& values) {
+  const std::span starts = span_of(array);
+  require(!starts.empty() && starts.front() >= 0 && starts.back() <= values.size() &&
+              std::ranges::is_sorted(starts),
+          "the starts do not fit the values");
+  return starts;
 }
 
 // A class that refuses to be pickled. Left to itself, pickle's oldest protocol would abort.

@@ -3,11 +3,11 @@
 namespace sbs {
 namespace {
 
-using Constraint = std::shared_ptr<const Trie>;
+using Constraint = std::shared_ptr<const TrieView>;
 
 PerInput<Constraint> constraints(py::handle value, std::size_t count) {
   const auto one = [](py::handle item) -> Constraint {
-    return item.is_none() ? nullptr : item.cast<std::shared_ptr<Trie>>();
+    return item.is_none() ? nullptr : item.cast<std::shared_ptr<TrieView>>();
   };
   if (!py::isinstance<py::list>(value)) return one(value);
   std::vector<Constraint> each;

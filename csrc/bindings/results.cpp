@@ -5,16 +5,6 @@
 namespace sbs {
 namespace {
 
-// Sequence i is values[starts[i]] up to values[starts[i + 1]].
-std::span<const std::int64_t> checked_starts(const DenseArray<std::int64_t>& array,
-                                             const py::array& values) {
-  const std::span starts(array.data(), array.size());
-  require(!starts.empty() && starts.front() >= 0 && starts.back() <= values.size() &&
-              std::ranges::is_sorted(starts),
-          "the starts do not fit the values");
-  return starts;
-}
-
 // A row for each sequence.
 template <class From, class To, int kFill>
 py::array_t<To> pad(const DenseArray<From>& values, const DenseArray<std::int64_t>& bounds) {

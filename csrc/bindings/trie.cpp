@@ -1,62 +1,75 @@
-#include "constraints/trie.hpp"
-
 #include "bindings/bindings.hpp"
+#include "constraints/trie_view.hpp"
 
 namespace sbs {
 namespace {
 
-template <class T>
-std::span<const T> span_of(const DenseArray<T>& array) {
-  return {array.data(), static_cast<std::size_t>(array.size())};
-}
+using Numbers = DenseArray<std::int64_t>;
 
-template <class T>
-std::vector<T> vector_of(py::handle source) {
-  const auto array = source.cast<DenseArray<T>>();
-  return {array.data(), array.data() + array.size()};
-}
-
-Trie build(const DenseArray<std::uint32_t>& tokens, const DenseArray<std::int64_t>& starts) {
+TrieView build(const DenseArray<std::uint32_t>& tokens, const Numbers& starts) {
   const CoreCall call;
-  return Trie::build(span_of(tokens), span_of(starts));
+  return TrieView(std::make_shared<Trie>(Trie::build(span_of(tokens), span_of(starts))));
 }
 
-py::tuple get_state(const Trie& trie) {
-  const auto& [first_child, tokens, width] = trie.storage();
-  return py::make_tuple(py::array_t<Trie::Node>(first_child.size(), first_child.data()),
-                        py::array_t<std::uint8_t>(tokens.size(), tokens.data()), width);
+py::dict storage(const TrieView& trie) {
+  const auto& [first_child, tokens, width, positions] = trie.base().storage();
+  return py::dict("first_child"_a = array_of(first_child), "tokens"_a = array_of(tokens),
+                  "width"_a = width, "positions"_a = array_of(positions));
 }
 
-Trie from_state(const py::tuple& state) {
-  return Trie({vector_of<Trie::Node>(state[0]), vector_of<std::uint8_t>(state[1]),
-               state[2].cast<std::size_t>()});
+TrieView from_storage(const DenseArray<Trie::Node>& first_child,
+                      const DenseArray<std::uint8_t>& tokens, std::size_t width,
+                      const DenseArray<std::uint32_t>& positions) {
+  const CoreCall call;
+  return TrieView(std::make_shared<Trie>(
+      Trie::Storage{vector_of(first_child), vector_of(tokens), width, vector_of(positions)}));
 }
 
-std::size_t byte_count(const Trie& trie) {
-  return trie.storage().first_child.size() * sizeof(Trie::Node) + trie.storage().tokens.size();
+double lookup_nanoseconds(const Numbers& tokens) { return 10.0 * tokens.size(); }
+
+TrieView without(const TrieView& trie, const Numbers& tokens, const Numbers& starts) {
+  const Queries queries{span_of(tokens), checked_starts(starts, tokens)};
+  const CoreCall call(lookup_nanoseconds(tokens));
+  return trie.without(queries);
 }
 
-bool contains(const Trie& trie, const std::vector<std::uint32_t>& sequence) {
-  Trie::Node node = 0;
-  for (const std::uint32_t token : sequence) {
-    const std::uint32_t index = trie.find(node, token);
-    if (index == trie.child_count(node)) return false;
-    node = trie.child(node, index);
+py::array_t<std::int64_t> locate(const TrieView& trie, const Numbers& tokens,
+                                 const Numbers& starts) {
+  const Queries queries{span_of(tokens), checked_starts(starts, tokens)};
+  auto positions = new_array<std::int64_t>(queries.size());
+  std::int64_t* out = positions.mutable_data();
+  {
+    const CoreCall call(lookup_nanoseconds(tokens));
+    trie.locate(queries, out);
   }
-  return trie.child_count(node) == 0;
+  return positions;
+}
+
+py::tuple export_sequences(const Sequences& sequences) {
+  return py::make_tuple(array_of(sequences.tokens), array_of(sequences.starts));
 }
 
 }  // namespace
 
 void bind_trie(py::module_& module) {
-  bind_class<Trie, std::shared_ptr<Trie>>(module, "Trie")
+  bind_class<TrieView, std::shared_ptr<TrieView>>(module, "Trie")
       .def(py::init(&build))
-      .def_static("from_state", &from_state)
-      .def("state", &get_state)
-      .def("contains", &contains)
-      .def_property_readonly("sequence_count", &Trie::sequence_count)
-      .def_property_readonly("depth", &Trie::depth)
-      .def_property_readonly("nbytes", &byte_count);
+      .def_static("from_storage", &from_storage, "first_child"_a, "tokens"_a, "width"_a,
+                  "positions"_a)
+      .def("storage", &storage)
+      .def("without", &without)
+      .def("locate", &locate)
+      .def(
+          "list",
+          [](const TrieView& trie, const DenseArray<std::uint32_t>& after, std::size_t most) {
+            return export_sequences(trie.list(span_of(after), most));
+          },
+          "after"_a, "most"_a)
+      .def("list_removed",
+           [](const TrieView& trie) { return export_sequences(trie.list_removed()); })
+      .def_property_readonly("sequence_count", &TrieView::sequence_count)
+      .def_property_readonly("depth", &TrieView::depth)
+      .def_property_readonly("nbytes", &TrieView::byte_count);
 }
 
 }  // namespace sbs

@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "constraints/trie.hpp"
+#include "constraints/trie_view.hpp"
 #include "sampling/masks.hpp"
 #include "sampling/truncation.hpp"
 
@@ -44,7 +44,7 @@ struct Rules {
   Truncation truncation = {};
   EndTokens end_tokens = {};
   std::uint32_t min_length = 0;
-  std::shared_ptr<const Trie> constraint = {};
+  std::shared_ptr<const TrieView> constraint = {};
 
   // With the floor of the masks. Kernels tell by its address that rows share it.
   const Softmax& softmax_for(DType dtype) const { return floored[static_cast<std::size_t>(dtype)]; }

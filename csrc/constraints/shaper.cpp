@@ -27,10 +27,11 @@ void Shaper::check_trie_fits(const Prefixes& prefixes, std::size_t begin, std::s
   for (std::size_t place = begin; place < end; ++place) {
     const Prefix prefix = prefixes[place];
     if (!prefix.live() || logits_.is_done(prefix.row)) continue;
+    const std::uint32_t count = trie_->children(prefix.state).size();
+    if (count == 0) continue;
     // Rows of one size answer for the whole depth, so that the error does not depend on luck.
-    const std::uint32_t highest =
-        logits_.ragged ? follow(prefix.state, trie_->child_count(prefix.state) - 1).token
-                       : trie_->highest_token(prefix.length);
+    const std::uint32_t highest = logits_.ragged ? follow(prefix.state, count - 1).token
+                                                 : trie_->base().highest_token(prefix.length);
     const std::size_t size = logits_.row(prefix.row).size;
     if (highest < size) continue;
     throw InvalidRow(prefix.row, "have a vocabulary of " + std::to_string(size) +

@@ -75,8 +75,8 @@ class Shaper {
 
   Edge follow(std::uint32_t state, std::uint32_t index) const {
     if (!trie_) return {index, 0, rules_.end_tokens.contains(index)};
-    const Trie::Node node = trie_->child(state, index);
-    return {trie_->token(node), node, trie_->child_count(node) == 0};
+    const Trie::Node node = trie_->children(state)[index];
+    return {trie_->base().token(node), node, trie_->base().child_count(node) == 0};
   }
 
   // Whether the edge is among the banned indices of a row at this depth.
@@ -116,7 +116,7 @@ class Shaper {
   }
 
   const Rules& rules_;
-  const Trie* const trie_;
+  const TrieView* const trie_;
   const Logits& logits_;
   Workers& workers_;
 };

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 namespace sbs {
 namespace {
@@ -63,6 +65,7 @@ class Builder {
     first_child.shrink_to_fit();
     storage_.tokens.resize(storage_.tokens.size() + kPadding);
     storage_.tokens.shrink_to_fit();
+    storage_.positions.shrink_to_fit();
     return std::move(storage_);
   }
 
@@ -87,7 +90,7 @@ class Builder {
     storage_.first_child.push_back(static_cast<Trie::Node>(nodes_));
     std::sort(keys_.begin() + range.begin, keys_.begin() + range.end);
     const std::uint64_t first = keys_[range.begin], last = keys_[range.end - 1];
-    if (has_ended(last)) return;
+    if (has_ended(last)) return storage_.positions.push_back(sequence_of(first));
     if (has_ended(first)) {
       throw std::invalid_argument(
           "sequence " + std::to_string(sequence_of(first)) + " is a prefix of sequence " +
@@ -126,7 +129,7 @@ Trie Trie::build(std::span<const std::uint32_t> tokens, std::span<const std::int
 }
 
 Trie::Trie(Storage storage) : storage_(std::move(storage)) {
-  const auto& [first_child, tokens, width] = storage_;
+  const auto& [first_child, tokens, width, positions] = storage_;
   require_intact(width >= 1 && width <= 4 && first_child.size() > 1 && first_child.front() == 1 &&
                  tokens.size() == first_child.back() * width + kPadding &&
                  first_child.size() <= first_child.back() && std::ranges::is_sorted(first_child));
@@ -135,6 +138,8 @@ Trie::Trie(Storage storage) : storage_(std::move(storage)) {
   }
   token_mask_ = 0xffffffff >> 8 * (4 - width);
   survey();
+  require_intact(positions.size() ==
+                 std::reduce(leaves_by_length_.begin(), leaves_by_length_.end()));
 }
 
 void Trie::survey() {
@@ -142,6 +147,7 @@ void Trie::survey() {
   TokenSet inner, last;
   for (std::size_t begin = 0, end = 1; end < first_child.back();) {
     std::uint32_t highest = 0;
+    std::size_t& leaves = leaves_by_length_.emplace_back();
     for (Node parent = static_cast<Node>(begin); parent < end; ++parent) {
       for (std::uint32_t index = 0; index < child_count(parent); ++index) {
         const Node node = child(parent, index);
@@ -150,36 +156,81 @@ void Trie::survey() {
         highest = std::max(highest, token(node));
         const bool is_leaf = child_count(node) == 0;
         (is_leaf ? last : inner).add(token(node));
-        sequence_count_ += is_leaf;
+        leaves += is_leaf;
+        if (is_leaf && node + std::size_t{1} < first_child.size()) early_leaves_.push_back(node);
       }
     }
     highest_token_.push_back(highest);
     begin = end;
     end = first_child[std::min(end, first_child.size() - 1)];
   }
+  early_leaves_.shrink_to_fit();
   inner_tokens_ = std::move(inner).sorted();
   last_tokens_ = std::move(last).sorted();
 }
 
-std::uint32_t Trie::find(Node node, std::uint32_t wanted) const {
-  const std::uint32_t count = child_count(node);
-  std::uint32_t low = 0;
-  for (std::uint32_t high = count; low < high;) {
-    const std::uint32_t middle = low + (high - low) / 2;
-    if (token(child(node, middle)) < wanted) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  return low < count && token(child(node, low)) == wanted ? low : count;
+std::size_t Trie::byte_count() const {
+  return storage_.tokens.size() + sizeof(Node) * (storage_.first_child.size() +
+                                                  storage_.positions.size() + early_leaves_.size());
 }
 
-Values Trie::gather(Node node, Values row, Buffer<double>& memory) const {
+std::uint32_t Trie::find(Node node, std::uint32_t wanted) const {
   const std::uint32_t count = child_count(node);
+  if (count == 0) return 0;
   const Node first = child(node, 0);
-  const auto token_of = [&](std::size_t i) { return token(first + static_cast<Node>(i)); };
-  return row.gather(count, token_of, memory.room_for(count));
+  if (wanted < count && token(first + wanted) == wanted) return wanted;  // as near a dense root
+  const std::uint32_t index =
+      count_leading(count - 1, [&](std::uint32_t i) { return token(first + i) < wanted; });
+  return token(first + index) == wanted ? index : count;
+}
+
+Trie::Node Trie::parent(Node node) const {
+  const auto& first = storage_.first_child;
+  return static_cast<Node>(std::ranges::upper_bound(first, node) - first.begin() - 1);
+}
+
+std::uint32_t Trie::position(Node leaf) const {
+  const std::size_t entries = storage_.first_child.size() - 1;
+  return storage_.positions[leaf < entries ? std::ranges::lower_bound(early_leaves_, leaf) -
+                                                 early_leaves_.begin()
+                                           : early_leaves_.size() + leaf - entries];
+}
+
+// Many queries go down a level together, so that their cache misses overlap.
+Trie::Paths Trie::walk(const Queries& queries) const {
+  constexpr std::size_t kTogether = 128;
+  struct Walk {
+    std::size_t number;
+    Node node;
+  };
+  const auto [tokens, starts] = queries;
+  Paths paths{starts, allocate<Node>(tokens.size() + 1),
+              std::vector<std::uint32_t>(queries.size())};
+  Walk walks[kTogether];
+  for (std::size_t first = 0; first < queries.size(); first += kTogether) {
+    std::size_t count = std::min(kTogether, queries.size() - first);
+    for (std::size_t i = 0; i < count; ++i) walks[i] = {first + i, kRoot};
+    for (std::uint32_t depth = 0; count > 0; ++depth) {
+      const std::span going(walks, std::exchange(count, 0));
+      for (const Walk& walk : going) {
+        if (walk.node < storage_.first_child.size())
+          __builtin_prefetch(&storage_.tokens[child(walk.node, 0) * storage_.width]);
+      }
+      for (const auto [number, node] : going) {
+        const std::int64_t at = starts[number] + depth, end = starts[number + 1];
+        if (child_count(node) == 0) {
+          const auto is_padding = [](std::int64_t token) { return token == -1; };
+          if (std::ranges::all_of(tokens.subspan(at, end - at), is_padding))
+            paths.lengths[number] = depth;
+        } else if (at < end && tokens[at] >= 0 && tokens[at] <= kHighestToken) {
+          const std::uint32_t index = find(node, static_cast<std::uint32_t>(tokens[at]));
+          if (index < child_count(node))
+            walks[count++] = {number, paths.nodes[at] = child(node, index)};
+        }
+      }
+    }
+  }
+  return paths;
 }
 
 void Trie::check_end_tokens(std::span<const std::uint32_t> end_tokens) const {

@@ -11,27 +11,65 @@
 
 namespace sbs {
 
+// Sequence i is tokens[starts[i]] up to tokens[starts[i + 1]].
+struct Sequences {
+  std::vector<std::uint32_t> tokens;
+  std::vector<std::int64_t> starts = {0};
+};
+
+// Sequences to look up. They may hold any numbers, and -1 may pad their ends.
+struct Queries {
+  std::span<const std::int64_t> tokens, starts;
+
+  std::size_t size() const { return starts.size() - 1; }
+};
+
+// How many of 0, 1, ... count - 1 pass a test that only some first ones do. It has no branch to
+// mispredict, unlike std::partition_point.
+template <class Test>
+std::uint32_t count_leading(std::size_t count, const Test& test) {
+  if (count == 0) return 0;
+  std::uint32_t low = 0;
+  for (auto left = static_cast<std::uint32_t>(count); left > 1; left -= left / 2) {
+    low += -std::uint32_t{test(low + left / 2 - 1)} & left / 2;
+  }
+  return low + test(low);
+}
+
 // Nodes are numbered breadth first from the root, 0, so a node's children are a range, sorted by
-// token. A node costs one to four bytes for its token, and four more if it can have children.
+// token. docs/formats.md describes the storage, which is saved as it is.
 class Trie {
  public:
   using Node = std::uint32_t;
+  static constexpr Node kRoot = 0;
 
   struct Storage {
     std::vector<Node> first_child;     // one past the last entry's node are only leaves
     std::vector<std::uint8_t> tokens;  // `width` bytes a node, little-endian, then 3 of padding
     std::size_t width;
+    std::vector<std::uint32_t> positions;  // of each leaf's first occurrence, in the nodes' order
+  };
+
+  // For each query, the nodes on the way to its leaf; none if it is absent.
+  struct Paths {
+    std::span<const std::int64_t> starts;
+    Memory<Node> nodes;
+    std::vector<std::uint32_t> lengths;
+
+    std::span<const Node> operator[](std::size_t i) const {
+      return {nodes.get() + starts[i], lengths[i]};
+    }
   };
 
   // Sequence i is tokens[starts[i]] up to tokens[starts[i + 1]].
   static Trie build(std::span<const std::uint32_t> tokens, std::span<const std::int64_t> starts);
 
-  // Checks the storage, which may come from a pickle.
+  // Checks the storage, which may come from a file.
   explicit Trie(Storage storage);
 
   const Storage& storage() const { return storage_; }
-  std::size_t sequence_count() const { return sequence_count_; }
-  std::size_t depth() const { return highest_token_.size(); }
+  std::size_t byte_count() const;
+  const std::vector<std::size_t>& leaves_by_length() const { return leaves_by_length_; }
   std::uint32_t highest_token(std::size_t depth) const { return highest_token_[depth]; }
 
   std::uint32_t child_count(Node node) const {
@@ -50,8 +88,9 @@ class Trie {
   // Which of the node's children has `token`; child_count(node) if none does.
   std::uint32_t find(Node node, std::uint32_t token) const;
 
-  // The logits of the node's children, in their order.
-  Values gather(Node node, Values row, Buffer<double>& memory) const;
+  Node parent(Node node) const;
+  std::uint32_t position(Node leaf) const;
+  Paths walk(const Queries&) const;
 
   // Throws unless every sequence ends at its first end token.
   void check_end_tokens(std::span<const std::uint32_t> end_tokens) const;
@@ -61,8 +100,9 @@ class Trie {
 
   Storage storage_;
   std::uint32_t token_mask_ = 0;
-  std::size_t sequence_count_ = 0;
-  std::vector<std::uint32_t> highest_token_;               // by depth
+  std::vector<std::size_t> leaves_by_length_ = {0};
+  std::vector<Node> early_leaves_;            // those that have an entry in `first_child`
+  std::vector<std::uint32_t> highest_token_;  // by depth
   std::vector<std::uint32_t> inner_tokens_, last_tokens_;  // distinct and sorted
 };
 

@@ -103,7 +103,7 @@ void Waves::plan(const Group& group) {
                                         std::size_t lane) {
   Holdings& holdings = *firsts_.holdings[lane];
   const ShapedRow row = shaper.row_of((*parents_)[place], holdings.allowed, *shaping_);
-  if (row.allowed.size > kTile || !row.bans_only_numbers()) return false;
+  if (row.allowed.size == 0 || row.allowed.size > kTile || !row.bans_only_numbers()) return false;
   firsts_.rows[lane].logits = row.allowed;
   if (row.banned.empty()) return true;
   std::ranges::fill(holdings.taken, 0);

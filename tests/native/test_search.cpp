@@ -105,7 +105,7 @@ TEST(threads_share_inputs_rows_and_tiles) {
 }
 
 // Every sequence of three from 30 tokens, which are spread over the row.
-std::shared_ptr<const Trie> cube_trie(std::uint32_t spacing) {
+std::shared_ptr<const TrieView> cube_trie(std::uint32_t spacing) {
   std::vector<std::uint32_t> tokens;
   std::vector<std::int64_t> starts{0};
   for (std::uint32_t i = 0; i < 30 * 30 * 30; ++i) {
@@ -113,7 +113,7 @@ std::shared_ptr<const Trie> cube_trie(std::uint32_t spacing) {
       tokens.push_back(digit * spacing);
     starts.push_back(std::ssize(tokens));
   }
-  return std::make_shared<Trie>(Trie::build(tokens, starts));
+  return std::make_shared<TrieView>(std::make_shared<Trie>(Trie::build(tokens, starts)));
 }
 
 TEST(threads_share_a_trie) {
@@ -130,7 +130,7 @@ TEST(threads_share_a_trie) {
 TEST(a_sampler_on_threads_draws_what_one_search_does) {
   const std::vector<float> logits = normal_logits(20'000);
   const Logits same_rows{{logits.data(), logits.size(), DType::float32}, 0};
-  for (const auto& trie : {std::shared_ptr<const Trie>(), cube_trie(600)}) {
+  for (const auto& trie : {std::shared_ptr<const TrieView>(), cube_trie(600)}) {
     for (const std::size_t inputs : {1, 8}) {
       const Options options{
           .count = inputs, .k = 600, .max_length = 3, .constraint = trie, .threads = 4};

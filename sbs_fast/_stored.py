@@ -1,0 +1,65 @@
+"""Saves and opens the .npz files that docs/formats.md describes."""
+
+import io
+import os
+import secrets
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+AnyPath: TypeAlias = str | os.PathLike[str]
+Arrays: TypeAlias = dict[str, NDArray[Any]]
+Loaded = TypeVar("Loaded")
+
+
+def save(path: AnyPath, kind: str, version: int, arrays: dict[str, Any]) -> None:
+    """Replace the file in one step, so that a crash leaves either the old one or the new."""
+    target = Path(path).resolve()
+    draft = target.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        with draft.open("xb") as file:
+            np.savez(file, kind=kind, version=version, **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def load(path: AnyPath, kind: str, version: int, build: Callable[[Arrays], Loaded]) -> Loaded:
+    """Return what `build` makes of the arrays. It raises if they are missing or do not fit."""
+    damaged = ValueError(f"{path} is damaged, or is not a {kind} that sbs_fast saved")
+    with Path(path).open("rb") as file:
+        try:
+            arrays = _read(file)
+            found_kind, found_version = arrays.pop("kind").item(), int(arrays.pop("version"))
+        except MemoryError:
+            raise
+        except Exception as error:  # what zipfile raises depends on which byte was hit
+            raise damaged from error
+    if found_kind != kind:
+        raise ValueError(f"{path} holds a {found_kind}, not a {kind}")
+    if found_version > version:
+        raise ValueError(
+            f"{path} is from a newer sbs_fast: its format is {found_version}, and this release "
+            f"reads up to {version}; upgrade sbs_fast"
+        )
+    try:
+        return build(arrays)
+    except (KeyError, TypeError, ValueError) as error:
+        raise damaged from error
+
+
+def _read(file: io.BufferedReader) -> Arrays:
+    # np.load alone would trust a member's header before its checksum had been tested.
+    with zipfile.ZipFile(file) as archive:
+        return {
+            name.removesuffix(".npy"): np.load(io.BytesIO(archive.read(name)), allow_pickle=False)
+            for name in archive.namelist()
+        }
