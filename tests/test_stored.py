@@ -1,0 +1,79 @@
+"""Saved files: those of every version open, and no fault passes in silence."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import sbs_fast as sbs
+
+STORED = Path(__file__).parent / "stored"
+ITEMS = [[7, 0], [300, 5, 0], [7, 0], [300, 2, 9, 0], [0], [7, 70_000, 0]]
+
+
+def test_a_trie_of_version_1_opens():
+    view = sbs.Trie.load(STORED / "trie-1.npz")
+    assert view.index(ITEMS).tolist() == [0, -1, 0, 3, 4, 5]
+    assert [item.tolist() for item in view] == [[0], [7, 0], [7, 70_000, 0], [300, 2, 9, 0]]
+
+
+@pytest.mark.parametrize("removed", [[], ITEMS[1:3], ITEMS])
+def test_a_trie_comes_back_under_the_name_it_was_given(tmp_path, removed):
+    trie = sbs.Trie(ITEMS).without(removed)
+    trie.save(str(tmp_path / "catalogue"))
+    assert os.listdir(tmp_path) == ["catalogue"]
+    loaded = sbs.Trie.load(tmp_path / "catalogue")
+    assert repr(loaded) == repr(trie)
+    assert loaded.index(ITEMS).tolist() == trie.index(ITEMS).tolist()
+
+
+def test_a_changed_byte_or_a_cut_is_refused_or_changes_nothing(tmp_path):
+    whole, path = (STORED / "trie-1.npz").read_bytes(), tmp_path / "trie"
+    expected = sbs.Trie.load(STORED / "trie-1.npz").index(ITEMS).tolist()
+    changed = [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in range(len(whole))]
+    refused = 0
+    for data in [*changed, *(whole[:size] for size in range(0, len(whole), 50))]:
+        path.write_bytes(data)
+        try:
+            assert sbs.Trie.load(path).index(ITEMS).tolist() == expected
+        except ValueError as error:
+            assert "is damaged" in str(error)
+            refused += 1
+    assert refused > len(whole) / 2
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"version": 2}, "from a newer sbs_fast"),
+        ({"kind": "sampler"}, "holds a sampler, not a trie"),
+        ({"positions": np.arange(2)}, "is damaged"),
+        ({"width": -1}, "is damaged"),
+        ({"removed_starts": np.array([0, 99])}, "is damaged"),
+        ({"tokens": np.array([print], object)}, "is damaged"),
+    ],
+)
+def test_a_file_of_another_kind_is_named(tmp_path, change, message):
+    with np.load(STORED / "trie-1.npz") as arrays:
+        np.savez(tmp_path / "trie.npz", **(dict(arrays) | change))
+    with pytest.raises(ValueError, match=message):
+        sbs.Trie.load(tmp_path / "trie.npz")
+
+
+def test_a_missing_file_or_folder_is_named(tmp_path):
+    for call in sbs.Trie.load, sbs.Trie(ITEMS).save:
+        with pytest.raises(FileNotFoundError, match="nowhere/trie"):
+            call(tmp_path / "nowhere" / "trie")
+
+
+def test_a_save_that_fails_leaves_the_old_file(tmp_path, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    sbs.Trie([[1]]).save(tmp_path / "trie")
+    monkeypatch.setattr(os, "fsync", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        sbs.Trie(ITEMS).save(tmp_path / "trie")
+    assert os.listdir(tmp_path) == ["trie"]
+    assert len(sbs.Trie.load(tmp_path / "trie")) == 1
