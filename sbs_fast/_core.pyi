@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any, TypeAlias, TypedDict, overload
 
 import numpy as np
@@ -87,6 +88,8 @@ class Inputs:
         min_p: _PerInput,
         constraint: Trie | list[Trie | None] | None,
         end_tokens: list[int],
+        stop_sequences: Trie | None,
+        has_stop_function: bool,
         mask_below: float | None,
         record_tree: bool,
         threads: int,
@@ -112,7 +115,10 @@ class Search:
     def tokens(self) -> _Ints: ...
     def ids(self) -> _Ints: ...
     def advance(
-        self, logits: NDArray[Any] | list[NDArray[Any]], done: _Bools | None
+        self,
+        logits: NDArray[Any] | list[NDArray[Any]],
+        done: _Bools | None,
+        stop: Callable[[_Ints, _Ints], _Bools] | None,
     ) -> _Ints | None: ...
     def cut_off(self) -> None: ...
     def run_natively(self, step: NativeStep, state: NDArray[np.uint8] | None) -> None: ...

@@ -113,7 +113,8 @@ class Driver:
             _state.check_rows(state, count, self.options.state_axis)
 
         self._unfollowed = (state,)
-        self._follow(self._core.advance(output, done), self._version + 1, self._depth + 1, state)
+        rows = self._core.advance(output, done, self.options.stop_function)
+        self._follow(rows, self._version + 1, self._depth + 1, state)
         self._unfollowed = None
 
     def _follow(self, rows: Ints | None, version: int, depth: int, state: Any) -> None:

@@ -75,6 +75,10 @@ class NativeStep:
 
 def decode(step: NativeStep, search: _core.Search, options: Options) -> None:
     """Run a whole search."""
+    if options.stop_function is not None:
+        raise TypeError(
+            "a NativeStep runs without Python, so stop cannot be a function; pass token lists"
+        )
     state = options.state
     if state is not None:
         if not isinstance(state, np.ndarray) or state.dtype.hasobject or options.state_axis:

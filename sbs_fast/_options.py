@@ -7,8 +7,9 @@ from typing import Any, NoReturn, TypeAlias, TypedDict, TypeVar
 
 import numpy as np
 
-from . import _checks, _core, _seeds, _state, _trie
+from . import _checks, _core, _seeds, _state, _stops, _trie
 from ._seeds import Seeds
+from ._stops import Stop
 from ._trie import Trie
 
 Value = TypeVar("Value")
@@ -26,6 +27,7 @@ class Common(TypedDict, total=False):
     state: Any
     state_axis: int
     constraint: PerInput[Trie | None]
+    stop: Stop | None
     threads: int | None
     record_tree: bool
 
@@ -55,6 +57,7 @@ class Options:
         state: Any = None,
         state_axis: int = 0,
         constraint: PerInput[Trie | None] = None,
+        stop: Stop | None = None,
         threads: int | None = None,
         record_tree: bool = False,
         seed: Seeds = None,
@@ -75,6 +78,7 @@ class Options:
         self.state_axis = _checks.integer("state_axis", state_axis, -64, 63)
         if state is not None:
             _state.check_rows(state, self.count, self.state_axis)
+        self.stop_function = _stops.checked_function(stop) if callable(stop) else None
         each = _checks.per_input
         self.k = each("k", k, batch, _checks.draw_count, np.uint32)
         self.seeds = _seeds.per_input(seed, batch)
@@ -91,6 +95,8 @@ class Options:
             min_p=0.0 if min_p is None else each("min_p", min_p, batch, _min_p, float),
             constraint=None if constraint is None else _trie.indices_of(constraint, batch),
             end_tokens=_end_tokens(eos),
+            stop_sequences=None if stop is None or callable(stop) else _stops.reversed_trie(stop),
+            has_stop_function=callable(stop),
             mask_below=_mask_bound(mask_below),
             record_tree=self.records_tree,
             threads=_checks.thread_limit(threads),

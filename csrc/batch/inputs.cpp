@@ -19,7 +19,9 @@ PerInput<Rules> make_rules(const Options& options) {
                  {options.top_k[i], options.top_p[i], options.min_p[i]},
                  end_tokens,
                  options.min_length[i],
-                 trie};
+                 trie,
+                 options.stop_sequences,
+                 options.has_stop_function};
   };
   if (options.temperature.is_shared() && options.top_k.is_shared() && options.top_p.is_shared() &&
       options.min_p.is_shared() && options.min_length.is_shared() &&

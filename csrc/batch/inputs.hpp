@@ -32,7 +32,9 @@ struct Options {
   PerInput<double> temperature = 1, top_p = 1, min_p = 0;
   PerInput<std::uint64_t> top_k = 0;
   PerInput<std::shared_ptr<const TrieView>> constraint = {};
-  std::vector<std::uint32_t> end_tokens = {};  // distinct and sorted
+  std::vector<std::uint32_t> end_tokens = {};           // distinct and sorted
+  std::shared_ptr<const TrieView> stop_sequences = {};  // backwards
+  bool has_stop_function = false;
   std::optional<double> mask_below = {};
   bool record_tree = false;
   std::size_t threads = 1;

@@ -31,10 +31,12 @@ void Lockstep::write_tokens(GroupSpan groups, std::int64_t* out) const {
   }
 }
 
-void Lockstep::advance(GroupSpan groups, const Logits& logits, Team& team, Workspace& workspace) {
+void Lockstep::advance(GroupSpan groups, const Logits& logits, Team& team, Workspace& workspace,
+                       const StopFunction& stop) {
   find_running(groups);
   try {
-    expand(logits, team, workspace);
+    stop ? expand_until_settled(logits, team, workspace, stop)
+         : expand(running_, logits, team, workspace);
   } catch (const InvalidRow& error) {
     throw std::invalid_argument(error.what() +
                                 (", input " + std::to_string(rows_.inputs[error.row])) +
@@ -57,16 +59,27 @@ void Lockstep::find_running(GroupSpan groups) {
   }
 }
 
-void Lockstep::expand(const Logits& logits, Team& team, Workspace& workspace) {
+void Lockstep::expand(std::span<Group* const> groups, const Logits& logits, Team& team,
+                      Workspace& workspace) {
   std::size_t threads = 1;
-  if (running_.size() > 1) {
-    const Group& first = *running_.front();
+  if (groups.size() > 1) {
+    const Group& first = *groups.front();
     const double each = first.nanoseconds_per_row(first.inputs().front(), logits);
-    threads = team.workers.threads_for(rows_.size() * each);
-    if (running_.size() < threads) threads = 1;  // each beam then spreads its own rows
+    threads = team.workers.threads_for(rows_.size() * each * groups.size() / running_.size());
+    if (groups.size() < threads) threads = 1;  // each beam then spreads its own rows
   }
-  team.for_each(running_.size(), threads, workspace,
-                [&](std::size_t i, Workspace& own) { running_[i]->expand(logits, team, own); });
+  team.for_each(groups.size(), threads, workspace,
+                [&](std::size_t i, Workspace& own) { groups[i]->expand(logits, team, own); });
+}
+
+void Lockstep::expand_until_settled(const Logits& logits, Team& team, Workspace& workspace,
+                                    const StopFunction& stop) {
+  std::vector<Group*> unsettled = running_;
+  for (Group* group : unsettled) group->verdicts().clear();
+  while (!unsettled.empty()) {
+    expand(unsettled, logits, team, workspace);
+    consult(stop, unsettled, depth_);
+  }
 }
 
 void Lockstep::commit() {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "batch/inputs.hpp"
+#include "batch/stop_function.hpp"
 
 namespace sbs {
 
@@ -28,7 +29,7 @@ class Lockstep {
   void write_tokens(GroupSpan, std::int64_t* out) const;
 
   // Takes one step, or throws and changes nothing.
-  void advance(GroupSpan, const Logits&, Team&, Workspace&);
+  void advance(GroupSpan, const Logits&, Team&, Workspace&, const StopFunction& = {});
 
   // Ends every search at this depth, or throws and changes nothing.
   void cut_off(GroupSpan);
@@ -42,7 +43,8 @@ class Lockstep {
 
  private:
   void find_running(GroupSpan);
-  void expand(const Logits&, Team&, Workspace&);
+  void expand(std::span<Group* const>, const Logits&, Team&, Workspace&);
+  void expand_until_settled(const Logits&, Team&, Workspace&, const StopFunction&);
   void commit();
   void resize_rows(std::size_t count);
   void place_rows() noexcept;

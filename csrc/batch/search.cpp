@@ -48,13 +48,13 @@ std::span<const std::int64_t> Search::ids() {
   return ids_ = std::move(ids);
 }
 
-void Search::advance(const Logits& logits) {
+void Search::advance(const Logits& logits, const StopFunction& stop) {
   if (done_) throw std::logic_error("the search is done");
   if (version_ == 0) form_groups(logits.first.size);
   // Truncating a row can take as much memory as reading dozens.
   most_logits_ =
       std::max(most_logits_, std::max<std::size_t>(rows().size(), 64) * logits.first.size);
-  lockstep_.advance(groups_, logits, team(), team().lead());
+  lockstep_.advance(groups_, logits, team(), team().lead(), stop);
   note_change(lockstep_.done());
 }
 

@@ -30,7 +30,7 @@ class Search {
   std::span<const std::int64_t> ids();
 
   // Each of these succeeds, or throws and changes nothing.
-  void advance(const Logits&);
+  void advance(const Logits&, const StopFunction& = {});
   void cut_off();
   // Returns false if it was interrupted, which changes nothing either.
   bool run_natively(const NativeRun&);

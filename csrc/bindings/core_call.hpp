@@ -33,12 +33,23 @@ class CoreCall {
     if (changed_environment_) std::fesetenv(&environment_);
   }
 
-  // Runs Python's signal handlers, and says whether one raised. The GIL must have been released.
+  // Runs a piece of Python in the midst of the work, on the thread that began it.
+  template <class Function>
+  auto with_gil(const Function& function) {
+    struct Release {
+      PyThreadState*& thread;
+      ~Release() {
+        if (thread && PyGILState_Check()) thread = PyEval_SaveThread();
+      }
+    };
+    if (thread_) take_gil();
+    const Release release{thread_};
+    return function();
+  }
+
+  // Runs Python's signal handlers, and says whether one raised.
   bool interrupted() {
-    take_gil();
-    const bool raised = PyErr_CheckSignals() != 0;
-    thread_ = PyEval_SaveThread();
-    return raised;
+    return with_gil([] { return PyErr_CheckSignals() != 0; });
   }
 
  private:

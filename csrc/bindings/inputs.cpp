@@ -5,13 +5,14 @@ namespace {
 
 using Constraint = std::shared_ptr<const TrieView>;
 
+Constraint trie_of(py::handle value) {
+  return value.is_none() ? nullptr : value.cast<std::shared_ptr<TrieView>>();
+}
+
 PerInput<Constraint> constraints(py::handle value, std::size_t count) {
-  const auto one = [](py::handle item) -> Constraint {
-    return item.is_none() ? nullptr : item.cast<std::shared_ptr<TrieView>>();
-  };
-  if (!py::isinstance<py::list>(value)) return one(value);
+  if (!py::isinstance<py::list>(value)) return trie_of(value);
   std::vector<Constraint> each;
-  for (const py::handle item : value) each.push_back(one(item));
+  for (const py::handle item : value) each.push_back(trie_of(item));
   require(each.size() == count, "one constraint for each input");
   return PerInput<Constraint>(std::move(each));
 }
@@ -51,6 +52,8 @@ Inputs make_inputs(const py::kwargs& keywords) {
       .top_k = per_input<std::uint64_t>(given["top_k"], count),
       .constraint = constraints(given["constraint"], count),
       .end_tokens = given["end_tokens"].cast<std::vector<std::uint32_t>>(),
+      .stop_sequences = trie_of(given["stop_sequences"]),
+      .has_stop_function = given["has_stop_function"].cast<bool>(),
       .mask_below = given["mask_below"].cast<std::optional<double>>(),
       .record_tree = given["record_tree"].cast<bool>(),
       .threads = given["threads"].cast<std::size_t>(),

@@ -32,7 +32,19 @@ py::array_t<std::int64_t> ids(Search& search) {
   return py::array_t<std::int64_t>(ids.size(), ids.data());
 }
 
-py::object advance(Search& search, py::handle logits, const std::optional<DenseArray<bool>>& done) {
+void ask(py::handle stop, const Candidates& candidates, bool* stops) {
+  const auto [count, length, tokens, inputs] = candidates;
+  auto token_array = new_array<std::int64_t>(count, length),
+       input_array = new_array<std::int64_t>(count);
+  std::copy_n(tokens, count * length, token_array.mutable_data());
+  std::copy_n(inputs, count, input_array.mutable_data());
+  const auto answers = stop(token_array, input_array).cast<DenseArray<std::uint8_t>>();
+  require(static_cast<std::size_t>(answers.size()) == count, "one answer for each candidate");
+  std::copy_n(answers.data(), count, stops);
+}
+
+py::object advance(Search& search, py::handle logits, const std::optional<DenseArray<bool>>& done,
+                   py::handle stop) {
   LogitsView view(logits);
   require(view.rows == search.rows().size(), "logits must have one row for each beam");
   std::vector<std::uint8_t> flags;  // a copy, since the merge reads each more than once
@@ -45,8 +57,11 @@ py::object advance(Search& search, py::handle logits, const std::optional<DenseA
   {
     // At depth 0 the work lies in the k children rather than in the one row.
     const double children = search.depth() == 0 && view.rows > 0 ? search.inputs()[0].k : 0;
-    const CoreCall call(view.rows * (row_nanoseconds(view.logits.first.size) + 60 * children));
-    search.advance(view.logits);
+    CoreCall call(view.rows * (row_nanoseconds(view.logits.first.size) + 60 * children));
+    const auto consult = [&](const Candidates& candidates, bool* stops) {
+      call.with_gil([&] { ask(stop, candidates, stops); });
+    };
+    search.advance(view.logits, stop.is_none() ? StopFunction() : StopFunction(consult));
   }
   return describe_rows(search);
 }
@@ -99,7 +114,7 @@ void bind_search(py::module_& module) {
       .def("rows", &describe_rows)
       .def("tokens", &tokens)
       .def("ids", &ids)
-      .def("advance", &advance, "logits"_a, "done"_a)
+      .def("advance", &advance, "logits"_a, "done"_a, "stop"_a)
       .def("cut_off", &Search::cut_off)
       .def("run_natively", &run_natively, "step"_a, "state"_a)
       .def("dismiss_threads", &Search::dismiss_threads)

@@ -45,6 +45,10 @@ struct Rules {
   EndTokens end_tokens = {};
   std::uint32_t min_length = 0;
   std::shared_ptr<const TrieView> constraint = {};
+  std::shared_ptr<const TrieView> stop_sequences = {};  // backwards
+  bool has_stop_function = false;
+
+  bool has_stops() const { return stop_sequences || has_stop_function; }
 
   // With the floor of the masks. Kernels tell by its address that rows share it.
   const Softmax& softmax_for(DType dtype) const { return floored[static_cast<std::size_t>(dtype)]; }

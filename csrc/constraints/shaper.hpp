@@ -48,7 +48,9 @@ class Shaper {
   bool leaves_rows_raw(std::uint32_t depth) const { return !trie_ && depth >= rules_.min_length; }
 
   // Whether no edge ends, and none is banned.
-  bool lets_all_go_on() const { return !trie_ && rules_.end_tokens.all().empty(); }
+  bool lets_all_go_on() const {
+    return !trie_ && rules_.end_tokens.all().empty() && !rules_.has_stops();
+  }
 
   // The parent's row, whose floor holds unless its masks need judging. It may lie in `memory`.
   ShapedRow row_of(const Prefix& parent, Buffer<double>& memory, ShapingScratch& scratch) const {

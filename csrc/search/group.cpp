@@ -87,7 +87,8 @@ void Group::free_abandoned_nodes() {
 }
 
 template <bool kHasNoise>
-void Group::append(std::span<const Choice> choices, const Input& input, const Shaper& given) {
+void Group::append(std::span<const Choice> choices, const Beam& beam, const Shaper& given) {
+  const Input& input = inputs_[beam.input];
   // Local copies, since the compiler cannot tell that the loop's stores leave the originals alone.
   const Shaper shaper = given;
   const std::size_t begin = next_.size();
@@ -120,14 +121,33 @@ void Group::append(std::span<const Choice> choices, const Input& input, const Sh
     ++place;
   }
   history_.truncate(node);
+  if (input.rules->has_stops()) apply_stops(choices, beam, begin);
   if (!setting_.records_scores) return;
   for (const Choice& choice : choices) {
     if (choice.index < Choice::kLeaf) scores_.push_back(choice.score);
   }
 }
 
-template void Group::append<false>(std::span<const Choice>, const Input&, const Shaper&);
-template void Group::append<true>(std::span<const Choice>, const Input&, const Shaper&);
+template void Group::append<false>(std::span<const Choice>, const Beam&, const Shaper&);
+template void Group::append<true>(std::span<const Choice>, const Beam&, const Shaper&);
+
+void Group::apply_stops(std::span<const Choice> choices, const Beam& beam, std::size_t begin) {
+  std::size_t no_doubts = 0;
+  for (std::size_t place = begin; const Choice& choice : choices) {
+    Status& status = next_.status[place];
+    const std::uint32_t token = history_[next_.node[place++]].token;
+    if (choice.index >= Choice::kLeaf || status == Status::finished) continue;
+    if (stops(beam, choice.parent, token, no_doubts)) status = Status::finished;
+  }
+}
+
+bool Group::stops(const Beam& beam, std::uint32_t parent, std::uint32_t token,
+                  std::size_t& doubts) {
+  const Rules& rules = *inputs_[beam.input].rules;
+  if (rules.has_stop_function) return verdicts_.stops({beam.input, parent, token}, doubts);
+  return rules.stop_sequences &&
+         ends_with(rules.stop_sequences->base(), history_, prefixes_[parent].path(), token);
+}
 
 void Group::close(const Beam& beam, double threshold) {
   const std::uint32_t begin = next_beams_.empty() ? 0 : next_beams_.back().end, end = next_.size();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "constraints/shaper.hpp"
+#include "constraints/stops.hpp"
 
 namespace sbs {
 
@@ -83,6 +84,8 @@ class Group {
   const Prefixes& prefixes() const { return prefixes_; }
   const History& history() const { return history_; }
 
+  Verdicts& verdicts() { return verdicts_; }
+
   // Each node's score, if the setting asks for them.
   std::span<const double> scores() const { return scores_; }
 
@@ -90,6 +93,7 @@ class Group {
   void release_beams() noexcept {
     prefixes_ = {};
     next_ = {};
+    verdicts_ = {};
   }
 
   // For an input that has no beam any more.
@@ -105,7 +109,10 @@ class Group {
 
   // Appends the prefixes that the choices stand for. Without noise, a score is a log-probability.
   template <bool kHasNoise>
-  void append(std::span<const Choice>, const Input&, const Shaper&);
+  void append(std::span<const Choice>, const Beam&, const Shaper&);
+
+  // Whether the child of the prefix at `parent` ends at a stop. See Verdicts for the `doubts`.
+  bool stops(const Beam&, std::uint32_t parent, std::uint32_t token, std::size_t& doubts);
 
   // Says that at most this many nodes have lost their last prefix. They are freed once that may be
   // half of all. A search that keeps tables by node must not call it.
@@ -126,11 +133,13 @@ class Group {
   };
 
   void begin_next();
+  void apply_stops(std::span<const Choice>, const Beam&, std::size_t begin);
   void free_abandoned_nodes();
   void retire(std::uint32_t input, Prefixes&, std::uint32_t begin, double threshold);
   void mark_committed() noexcept;
 
   std::vector<Beam> next_beams_;
+  Verdicts verdicts_;
   std::size_t next_row_count_ = 0;
   std::uint32_t depth_ = 0;
   Column<double> scores_;

@@ -24,6 +24,8 @@ class LikeliestGroup::Intake {
                              ? std::max(penalties.of_children, group.penalty_at(input_.max_length))
                              : penalties.of_children),
         prunes_(stopping_ == Stopping::when_hopeless && group.options_.normalize),
+        has_stops_(input_.rules->has_stops()),
+        doubts_(group.verdicts().doubts_for(input_.k)),
         candidates_(beam.end - live_end_),
         to_beat_(candidates_ == input_.k ? parents_.score[beam.end - 1] : kNothing) {
     group.choices_.clear();
@@ -36,9 +38,12 @@ class LikeliestGroup::Intake {
 
   std::uint32_t live_end() const { return live_end_; }
 
-  // In the last step, nothing after the best k children can matter.
+  // In the last step, nothing after the best k children can matter. Nor can it if those have all
+  // ended, unless the search waits for longer sequences.
   std::size_t wanted() const {
-    return input_.k - (is_last_step_ || is_full() ? std::min(taken_, input_.k) : live_);
+    const bool may_end = is_last_step_ || is_full() ||
+                         (live_ == 0 && taken_ >= input_.k && stopping_ != Stopping::when_hopeless);
+    return input_.k - (may_end ? std::min(taken_, input_.k) : live_);
   }
 
   // Whether nothing that starts with this log-probability can enter the best k. All that ranks
@@ -48,7 +53,9 @@ class LikeliestGroup::Intake {
   void consider(const Choice& child) {
     const Edge edge = shaper_.follow(parents_.state[child.parent], child.index);
     if (shaper_.bans(group_.depth(), edge)) return;
-    const bool ends = edge.ends || is_last_step_, is_among_best = taken_++ < input_.k;
+    const bool ends = edge.ends || is_last_step_ ||
+                      (has_stops_ && group_.stops(beam_, child.parent, edge.token, doubts_));
+    const bool is_among_best = taken_++ < input_.k;
     if (ends && !is_among_best) return;
     ++(ends ? candidates_ : live_);
     group_.choices_.push_back(child);
@@ -79,7 +86,7 @@ class LikeliestGroup::Intake {
     Prefixes& next = group_.next_;
     const std::uint32_t begin = next.size();
     if (chosen_.empty()) chosen_ = group_.choices_;
-    group_.append<false>(chosen_, input_, shaper_);
+    group_.append<false>(chosen_, beam_, shaper_);
     if (live_ == 0 && candidates_ == chosen_.size()) {  // the only candidates, and in order
       for (std::uint32_t place = begin; place < next.size(); ++place)
         next.score[place] /= penalties_.of_children;
@@ -132,7 +139,8 @@ class LikeliestGroup::Intake {
   const Penalties penalties_;
   const Stopping stopping_;
   const double kindest_penalty_;  // that the stopping rule grants a live prefix
-  const bool prunes_;
+  const bool prunes_, has_stops_;
+  std::size_t doubts_;
   std::uint32_t candidates_;  // old and new
   double to_beat_;            // the score of the k-th candidate
   std::uint32_t taken_ = 0, live_ = 0;

@@ -20,7 +20,7 @@ class ResumedGroup::ResumedMerge final : public StochasticMerge<ResumedMerge> {
   void append_next_beam(const Beam& beam) {
     const std::size_t begin = resumed_.next_.size();
     const Selection best = run();
-    resumed_.append<true>(best.choices, input_, shaper_);
+    resumed_.append<true>(best.choices, beam, shaper_);
     for (const auto& [choice, share] : new_dead_ends_) {
       resumed_.next_.status[begin + choice] = Status::dead_end;
       resumed_.next_.log_prob[begin + choice] +=
@@ -149,7 +149,7 @@ void ResumedGroup::merge_beams(const Logits& logits, Team& team, Workspace& work
       if (choice.index < Choice::kLeaf) traces_.push_back(siblings.trace_next(choice.parent));
     }
     const Input& input = inputs_[beam.input];
-    append<true>(best->choices, input, Shaper(*input.rules, logits, team.workers));
+    append<true>(best->choices, beam, Shaper(*input.rules, logits, team.workers));
     close(beam, best->threshold);
   }
 }

@@ -37,7 +37,7 @@ void StochasticGroup::merge_beams(const Logits& logits, Team& team, Workspace& w
       best = workspace.heirs.get().select(*this, beam, logits, workspace.tiles, team.workers);
     }
     if (!best) best = FreshMerge(*this, beam, logits, team, workspace).run();
-    append<true>(best->choices, input, Shaper(*input.rules, logits, team.workers));
+    append<true>(best->choices, beam, Shaper(*input.rules, logits, team.workers));
     close(beam, best->threshold);
     abandon(depth() * best->overtaken_parents);
   }
