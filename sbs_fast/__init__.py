@@ -17,9 +17,11 @@ from ._beams import Beams, Step, StepFunction
 from ._engine import Engine
 from ._estimate import estimate
 from ._flat import beam_step, gumbel_top_k, stochastic_step, top_k
+from ._grammar import Grammar
 from ._length import length_limit
-from ._likeliest import BeamSearch, beam_search, greedy_search
+from ._likeliest import BeamSearch, GreedySearch, beam_search, greedy_search
 from ._native import NativeStep, get_include
+from ._penalties import Penalties
 from ._results import Hypotheses, Samples, SearchTree
 from ._sampler import Sampler
 from ._stacked import HypothesisBatch, SampleBatch
@@ -34,9 +36,12 @@ __all__ = [
     "BeamSearch",
     "Beams",
     "Engine",
+    "Grammar",
+    "GreedySearch",
     "Hypotheses",
     "HypothesisBatch",
     "NativeStep",
+    "Penalties",
     "SampleBatch",
     "Sampler",
     "Samples",

@@ -9,7 +9,7 @@ from typing import Any, Self, overload
 
 from . import _checks
 from ._engine import Engine
-from ._likeliest import BeamSearch
+from ._likeliest import BeamSearch, GreedySearch
 from ._results import Hypotheses, Samples
 from ._scheduler import AnySearch, Scheduler
 from ._stochastic import StochasticBeamSearch
@@ -38,7 +38,7 @@ class Batcher:
 
     @overload
     def submit(
-        self, inputs: Any, search: BeamSearch, timeout: float | None = None
+        self, inputs: Any, search: BeamSearch | GreedySearch, timeout: float | None = None
     ) -> Future[Hypotheses]: ...
     @overload
     def submit(
@@ -53,7 +53,7 @@ class Batcher:
         """
         if not isinstance(search, AnySearch):
             raise TypeError(
-                "search must be a BeamSearch, whose k of 1 is greedy, or a StochasticBeamSearch, "
+                "search must be a BeamSearch, a GreedySearch or a StochasticBeamSearch, "
                 f"not {type(search).__name__}"
             )
         if search.batch is not None:

@@ -13,7 +13,7 @@ from ._once import once
 
 # Rows of the array that the core describes a step with. The last is never handed out, so that
 # `moves` stays right if the callback changes `parents`.
-_LAST, _INPUTS, _PARENTS, PRIVATE_PARENTS = range(4)
+LAST, INPUTS, PARENTS, PRIVATE_PARENTS = range(4)
 
 _search_ids = itertools.count()
 
@@ -68,19 +68,19 @@ class Beams:
         """Each row's newest token; `bos` at depth 0."""
         if self._version == 0 and not self._source.has_bos:
             raise ValueError("beams.last has no token at depth 0; pass bos= to the search")
-        last: Ints = self._rows[_LAST]
+        last: Ints = self._rows[LAST]
         return last
 
     @property
     def input_indices(self) -> Ints:
         """Which input each row belongs to. Rows are not grouped by input."""
-        inputs: Ints = self._rows[_INPUTS]
+        inputs: Ints = self._rows[INPUTS]
         return inputs
 
     @property
     def parents(self) -> Ints:
         """The row of the previous call that each row continues; `arange` at depth 0."""
-        parents: Ints = self._rows[_PARENTS]
+        parents: Ints = self._rows[PARENTS]
         return parents
 
     @property

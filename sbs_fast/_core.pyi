@@ -72,6 +72,20 @@ class NativeStep:
         self, function: int, context: int, vocab_size: int, dtype: int, needs_tokens: bool, /
     ) -> None: ...
 
+class Penalties:
+    def __init__(
+        self,
+        *,
+        repetition: float,
+        presence: float,
+        frequency: float,
+        no_repeat_ngram: int,
+        biased_tokens: NDArray[np.uint32],
+        biases: _Floats,
+        prompt_tokens: NDArray[np.uint32],
+        prompt_starts: _Ints,
+    ) -> None: ...
+
 class Inputs:
     def __init__(
         self,
@@ -86,7 +100,10 @@ class Inputs:
         top_k: _PerInput,
         top_p: _PerInput,
         min_p: _PerInput,
-        constraint: Trie | list[Trie | None] | None,
+        trie: Trie | list[Trie | None] | None,
+        grammar_size: _PerInput,
+        conditioned: bool,
+        penalties: Penalties | None,
         end_tokens: list[int],
         stop_sequences: Trie | None,
         has_stop_function: bool,
@@ -107,7 +124,11 @@ class Search:
     def stochastic(inputs: Inputs) -> Search: ...
     @staticmethod
     def likeliest(
-        inputs: Inputs, length_penalty: float, normalize: bool, stopping: Stopping
+        inputs: Inputs,
+        length_penalty: float,
+        normalize: bool,
+        penalizes_logits: bool,
+        stopping: Stopping,
     ) -> Search: ...
     def depth(self) -> int: ...
     def version(self) -> int: ...
@@ -118,6 +139,7 @@ class Search:
         self,
         logits: NDArray[Any] | list[NDArray[Any]],
         done: _Bools | None,
+        bitmasks: NDArray[np.int32] | None,
         stop: Callable[[_Ints, _Ints], _Bools] | None,
     ) -> _Ints | None: ...
     def cut_off(self) -> None: ...
@@ -131,11 +153,12 @@ class Rounds:
     def start_round(self, wanted: _PerInput, largest: int) -> Search | None: ...
     def absorb_round(self) -> None: ...
     def results(self, begin: _PerInput, end: _PerInput) -> _Results: ...
+    def results_of(self, draws: list[list[int]], end: _PerInput) -> _Results: ...
     def has_more_than(self, draws: _PerInput) -> bool: ...
     def masses_after(self, draws: _PerInput) -> _Floats: ...
-    def found(self) -> int: ...
+    def found(self, input: int = 0) -> int: ...
     def leaf(self, draw: int) -> _Leaf | None: ...
-    def sequence(self, draw: int) -> _Ints | None: ...
+    def sequence(self, draw: int, input: int = 0) -> _Ints | None: ...
 
 class Slots:
     def __len__(self) -> int: ...

@@ -25,6 +25,7 @@ class Driver:
         self.options = options
         self._core = core
         self._source = Source(core, options.has_bos)
+        self._grammars = options.constraints.follow_grammars()
         self._beams: Beams | None = None
         # The core's version and depth when it gave those beams, and their number of rows.
         self._version, self._depth, self._count = -1, 0, 0
@@ -111,9 +112,10 @@ class Driver:
             output, state, done = checked_output(output, state, count)
         if state is not None:
             _state.check_rows(state, count, self.options.state_axis)
+        bitmasks = None if self._grammars is None else self._grammars.bitmasks(self._core)
 
         self._unfollowed = (state,)
-        rows = self._core.advance(output, done, self.options.stop_function)
+        rows = self._core.advance(output, done, bitmasks, self.options.stop_function)
         self._follow(rows, self._version + 1, self._depth + 1, state)
         self._unfollowed = None
 

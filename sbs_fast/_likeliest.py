@@ -25,6 +25,7 @@ class _Keywords(Common, total=False):
 
 def _start(
     k: Any,
+    is_greedy: bool = False,
     /,
     *,
     length_penalty: Any = 1.0,
@@ -39,7 +40,8 @@ def _start(
         options.inputs,
         _checks.real("length_penalty", length_penalty, -30, 30, "from -30 to 30"),
         _checks.flag("normalize", normalize),
-        _stopping(early_stopping),
+        is_greedy,
+        _core.Stopping.at_once if is_greedy else _stopping(early_stopping),
     )
     return Driver(core, options)
 
@@ -89,6 +91,35 @@ class BeamSearch(Search, Generic[Found]):
 
     def result(self) -> Found:
         """Return the best sequences of a search that is done; with `batch`, for each input."""
+        return cast(Found, hypotheses_of(self._driver.columns(), self.batch))
+
+
+class GreedySearch(Search, Generic[Found]):
+    """`greedy_search` for callers who own the loop, used as `StochasticBeamSearch` is."""
+
+    @overload
+    def __init__(
+        self: "GreedySearch[Hypotheses]",
+        *,
+        max_length: int,
+        batch: None = None,
+        **common: Unpack[Common],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "GreedySearch[HypothesisBatch]",
+        *,
+        max_length: PerInput[int],
+        batch: int,
+        **common: Unpack[Common],
+    ) -> None: ...
+    def __init__(
+        self, *, max_length: PerInput[int], batch: int | None = None, **common: Unpack[Common]
+    ) -> None:
+        super().__init__(_start(1, True, max_length=max_length, batch=batch, **common))
+
+    def result(self) -> Found:
+        """Return the sequence of a search that is done; with `batch`, one for each input."""
         return cast(Found, hypotheses_of(self._driver.columns(), self.batch))
 
 
@@ -177,6 +208,6 @@ def greedy_search(
 
     The arguments are those of `beam_search`, and so is the score, per token.
     """
-    driver = _start(1, max_length=max_length, early_stopping=True, batch=batch, **common)
+    driver = _start(1, True, max_length=max_length, batch=batch, **common)
     driver.run(step)
     return hypotheses_of(driver.columns(), batch)

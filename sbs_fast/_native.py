@@ -79,6 +79,10 @@ def decode(step: NativeStep, search: _core.Search, options: Options) -> None:
         raise TypeError(
             "a NativeStep runs without Python, so stop cannot be a function; pass token lists"
         )
+    if options.constraints.grammars:
+        raise TypeError(
+            "a NativeStep runs without Python, so constraint cannot be a grammar; pass a Trie"
+        )
     state = options.state
     if state is not None:
         if not isinstance(state, np.ndarray) or state.dtype.hasobject or options.state_axis:

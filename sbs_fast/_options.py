@@ -7,10 +7,11 @@ from typing import Any, NoReturn, TypeAlias, TypedDict, TypeVar
 
 import numpy as np
 
-from . import _checks, _core, _seeds, _state, _stops, _trie
+from . import _checks, _constraints, _core, _penalties, _seeds, _state, _stops
+from ._constraints import Constraint
+from ._penalties import Penalties
 from ._seeds import Seeds
 from ._stops import Stop
-from ._trie import Trie
 
 Value = TypeVar("Value")
 PerInput: TypeAlias = Value | Iterable[Value]
@@ -26,8 +27,9 @@ class Common(TypedDict, total=False):
     mask_below: float | None
     state: Any
     state_axis: int
-    constraint: PerInput[Trie | None]
+    constraint: PerInput[Constraint | None]
     stop: Stop | None
+    penalties: Penalties | None
     threads: int | None
     record_tree: bool
 
@@ -45,6 +47,7 @@ class Options:
     def __init__(
         self,
         k: PerInput[int],
+        conditioned: bool = False,
         /,
         *,
         max_length: PerInput[int],
@@ -56,8 +59,9 @@ class Options:
         mask_below: float | None = None,
         state: Any = None,
         state_axis: int = 0,
-        constraint: PerInput[Trie | None] = None,
+        constraint: PerInput[Constraint | None] = None,
         stop: Stop | None = None,
+        penalties: Penalties | None = None,
         threads: int | None = None,
         record_tree: bool = False,
         seed: Seeds = None,
@@ -72,6 +76,7 @@ class Options:
             batch = _checks.integer("batch", batch, 0, _checks.MOST_INPUTS)
         self.batch = batch
         self.count = 1 if batch is None else batch
+        self.is_conditioned = conditioned
         self.has_bos = bos is not None
         self.records_tree = _checks.flag("record_tree", record_tree)
         self.state = state
@@ -79,6 +84,9 @@ class Options:
         if state is not None:
             _state.check_rows(state, self.count, self.state_axis)
         self.stop_function = _stops.checked_function(stop) if callable(stop) else None
+        self.constraints = (
+            _constraints.NONE if constraint is None else _constraints.checked(constraint, batch)
+        )
         each = _checks.per_input
         self.k = each("k", k, batch, _checks.draw_count, np.uint32)
         self.seeds = _seeds.per_input(seed, batch)
@@ -93,7 +101,10 @@ class Options:
             top_k=0 if top_k is None else each("top_k", top_k, batch, _top_k, np.uint64),
             top_p=1.0 if top_p is None else each("top_p", top_p, batch, _top_p, float),
             min_p=0.0 if min_p is None else each("min_p", min_p, batch, _min_p, float),
-            constraint=None if constraint is None else _trie.indices_of(constraint, batch),
+            trie=self.constraints.trie,
+            grammar_size=self.constraints.grammar_size,
+            conditioned=conditioned,
+            penalties=None if penalties is None else _penalties.for_core(penalties, self.count),
             end_tokens=_end_tokens(eos),
             stop_sequences=None if stop is None or callable(stop) else _stops.reversed_trie(stop),
             has_stop_function=callable(stop),
@@ -108,7 +119,8 @@ class Options:
 
 
 def refuse_keywords(names: Collection[str]) -> NoReturn:
-    raise TypeError(f"this search takes no keyword {', '.join(map(repr, names))}")
+    hint = "; a Sampler takes conditioned" if "conditioned" in names else ""
+    raise TypeError(f"this search takes no keyword {', '.join(map(repr, names))}{hint}")
 
 
 def _length(name: str, value: Any) -> int:

@@ -13,10 +13,10 @@ from typing import Any, TypeAlias
 
 from ._beams import Beams
 from ._engine import Engine
-from ._likeliest import BeamSearch
+from ._likeliest import BeamSearch, GreedySearch
 from ._stochastic import StochasticBeamSearch
 
-AnySearch: TypeAlias = BeamSearch | StochasticBeamSearch
+AnySearch: TypeAlias = BeamSearch | GreedySearch | StochasticBeamSearch
 
 # Reading more new input in one call would hold up the running requests, and their timeouts.
 _MOST_NEW_TOKENS = 1024

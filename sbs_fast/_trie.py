@@ -116,18 +116,8 @@ class Trie:
         return _around(self._index.without(*sequences.as_int64()), base)
 
 
-def indices_of(constraint: Any, batch: int | None) -> _core.Trie | list[_core.Trie | None] | None:
-    """Check a search's `constraint`, and return what the core takes for it."""
-
-    def index_of(name: str, trie: object) -> _core.Trie | None:
-        if trie is not None and not isinstance(trie, Trie):
-            raise TypeError(f"{name} must be a Trie, not {type(trie).__name__}")
-        return None if trie is None else trie._index
-
-    if isinstance(constraint, Trie) or not _checks.is_several(constraint):
-        return index_of("constraint", constraint)
-    each = [index_of("constraint, or each entry of it,", trie) for trie in constraint]
-    return _checks.one_for_each("constraint", each, batch)
+def index_of(trie: Trie) -> _core.Trie:
+    return trie._index
 
 
 def _around(index: _core.Trie, base: Trie | None) -> Trie:

@@ -80,6 +80,41 @@ def sample(tree, k, **keywords):
     return sbs.stochastic_beam_search(step_of(tree), k, **options_of(tree), **keywords)
 
 
+def two_rounds(step, k, **options):
+    sampler = sbs.Sampler(step, **options)
+    return [sampler.draw(k), sampler.draw(k)]
+
+
+def variant_of(tree, **methods):
+    """The reference tree with some methods replaced. Each gets the original's answer as well."""
+
+    def replaced(name):
+        return lambda _, prefixes: methods[name](prefixes, getattr(tree, name)(prefixes))
+
+    kind = type("Variant", (reference.Tree,), {name: replaced(name) for name in methods})
+    return kind(*(getattr(tree, field.name) for field in dataclasses.fields(tree)))
+
+
+class Listed:
+    """A grammar that allows what a trie of the sequences would."""
+
+    def __init__(self, sequences, vocab_size):
+        self.rests, self.vocab_size = list(sequences), vocab_size
+
+    def fork(self):
+        return Listed(self.rests, self.vocab_size)
+
+    def accept(self, token):
+        self.rests = [rest[1:] for rest in self.rests if rest and rest[0] == token]
+        assert self.rests
+
+    def fill_bitmask(self, bitmask):
+        assert bitmask.shape == (-(-self.vocab_size // 32),) and not bitmask.any()
+        words = bitmask.view(np.uint32)
+        for token in {rest[0] for rest in self.rests if rest}:
+            words[token // 32] |= 1 << token % 32
+
+
 def tuples(result):
     return [tuple(sequence.tolist()) for sequence in result.sequences]
 

@@ -1,7 +1,5 @@
 """Stop sequences and stop functions."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 from support import (
@@ -14,6 +12,8 @@ from support import (
     step_of,
     tree_law_pvalue,
     tuples,
+    two_rounds,
+    variant_of,
 )
 
 import sbs_fast as sbs
@@ -30,22 +30,12 @@ def ending_with(sequences):
 
 def stopped(tree, stop):
     """The reference tree in which a stop is one more way to end."""
-
-    class Stopped(reference.Tree):
-        def ends(self, prefixes):
-            return super().ends(prefixes) | (stop(prefixes, None) & (prefixes.shape[1] > 0))
-
-    return Stopped(*(getattr(tree, field.name) for field in dataclasses.fields(tree)))
-
-
-def rounds(step, k, **options):
-    sampler = sbs.Sampler(step, **options)
-    return [sampler.draw(k), sampler.draw(k)]
+    return variant_of(tree, ends=lambda rows, ended: ended | stop(rows, None) & (rows.shape[1] > 0))
 
 
 SEARCHES = {
     "sample": (sbs.stochastic_beam_search, {"seed": 1}),
-    "rounds": (rounds, {"seed": 1}),
+    "rounds": (two_rounds, {"seed": 1}),
     **{
         f"beam, {rule}": (sbs.beam_search, {"early_stopping": rule})
         for rule in (False, True, "never")

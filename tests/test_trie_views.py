@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from support import assert_identical, fixed_step, random_model, tuples
+from support import assert_identical, fixed_step, random_model, tuples, two_rounds
 
 import sbs_fast as sbs
 
@@ -17,11 +17,6 @@ def ragged_items(rng, size, count=300):
 
 def listed(trie):
     return [tuple(sequence.tolist()) for sequence in trie]
-
-
-def two_rounds(step, k, **options):
-    sampler = sbs.Sampler(step, **options)
-    return [sampler.draw(k), sampler.draw(k)]
 
 
 SEARCHES = {

@@ -11,7 +11,7 @@ PerInput<Rules> make_rules(const Options& options) {
       options.mask_below ? std::optional(Masks::below(*options.mask_below)) : std::nullopt;
   std::unordered_set<const Trie*> checked;
   const auto rules_of = [&](std::size_t i) {
-    const auto& trie = options.constraint[i];
+    const auto& trie = options.trie[i];
     if (trie && checked.insert(&trie->base()).second)
       trie->base().check_end_tokens(end_tokens.all());
     return Rules{make_softmax(options.temperature[i]),
@@ -20,12 +20,17 @@ PerInput<Rules> make_rules(const Options& options) {
                  end_tokens,
                  options.min_length[i],
                  trie,
+                 options.grammar_size[i],
+                 options.conditioned && (trie || options.grammar_size[i] > 0),
+                 options.penalties,
+                 i,
                  options.stop_sequences,
                  options.has_stop_function};
   };
+  const bool has_prompts = options.penalties && !options.penalties->prompt_starts.empty();
   if (options.temperature.is_shared() && options.top_k.is_shared() && options.top_p.is_shared() &&
-      options.min_p.is_shared() && options.min_length.is_shared() &&
-      options.constraint.is_shared()) {
+      options.min_p.is_shared() && options.min_length.is_shared() && options.trie.is_shared() &&
+      options.grammar_size.is_shared() && !has_prompts) {
     return rules_of(0);
   }
   std::vector<Rules> each;
@@ -44,7 +49,11 @@ Inputs::Inputs(const Options& options)
       max_length_(options.max_length),
       start_token_(options.start_token),
       seed_(options.seed),
-      rules_(make_rules(options)) {}
+      rules_(make_rules(options)) {
+  for (std::size_t i = 0; i < (options.grammar_size.is_shared() ? 1 : count_); ++i) {
+    grammar_size_ = std::max(grammar_size_, options.grammar_size[i]);
+  }
+}
 
 std::uint32_t Inputs::longest() const {
   std::uint32_t longest = 0;

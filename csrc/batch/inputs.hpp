@@ -31,7 +31,10 @@ struct Options {
   PerInput<std::uint64_t> seed = 0;
   PerInput<double> temperature = 1, top_p = 1, min_p = 0;
   PerInput<std::uint64_t> top_k = 0;
-  PerInput<std::shared_ptr<const TrieView>> constraint = {};
+  PerInput<std::shared_ptr<const TrieView>> trie = {};
+  PerInput<std::uint32_t> grammar_size = 0;
+  bool conditioned = false;
+  std::shared_ptr<const Penalties> penalties = {};
   std::vector<std::uint32_t> end_tokens = {};           // distinct and sorted
   std::shared_ptr<const TrieView> stop_sequences = {};  // backwards
   bool has_stop_function = false;
@@ -50,6 +53,9 @@ class Inputs {
   bool records_tree() const { return records_tree_; }
   Input operator[](std::size_t input) const;
 
+  // The largest vocabulary of any grammar.
+  std::uint32_t grammar_size() const { return grammar_size_; }
+
   // The most tokens that any sequence can have.
   std::uint32_t longest() const;
 
@@ -66,11 +72,12 @@ class Inputs {
   PerInput<std::int32_t> start_token_;
   PerInput<std::uint64_t> seed_;
   PerInput<Rules> rules_;
+  std::uint32_t grammar_size_ = 0;
 };
 
 inline Input Inputs::operator[](std::size_t i) const {
   Input input{&rules_[i], k_[i], max_length_[i], start_token_[i], seed_[i]};
-  if (const TrieView* trie = input.rules->constraint.get()) {
+  if (const TrieView* trie = input.rules->trie.get()) {
     // An empty view takes a step, which finds its root a dead end.
     const std::size_t longest = std::max<std::size_t>(trie->depth(), 1);
     input.max_length = static_cast<std::uint32_t>(std::min<std::size_t>(input.max_length, longest));

@@ -9,12 +9,33 @@ Constraint trie_of(py::handle value) {
   return value.is_none() ? nullptr : value.cast<std::shared_ptr<TrieView>>();
 }
 
-PerInput<Constraint> constraints(py::handle value, std::size_t count) {
+PerInput<Constraint> tries(py::handle value, std::size_t count) {
   if (!py::isinstance<py::list>(value)) return trie_of(value);
   std::vector<Constraint> each;
   for (const py::handle item : value) each.push_back(trie_of(item));
   require(each.size() == count, "one constraint for each input");
   return PerInput<Constraint>(std::move(each));
+}
+
+std::shared_ptr<Penalties> make_penalties(double repetition, double presence, double frequency,
+                                          std::uint32_t no_repeat_ngram,
+                                          const DenseArray<std::uint32_t>& biased_tokens,
+                                          const DenseArray<double>& biases,
+                                          const DenseArray<std::uint32_t>& prompt_tokens,
+                                          const DenseArray<std::int64_t>& prompt_starts) {
+  require(biased_tokens.size() == biases.size(), "one bias for each token");
+  if (prompt_starts.size() > 0) checked_starts(prompt_starts, prompt_tokens);
+  return std::make_shared<Penalties>(Penalties{repetition, presence, frequency, no_repeat_ngram,
+                                               vector_of(biased_tokens), vector_of(biases),
+                                               vector_of(prompt_tokens), vector_of(prompt_starts)});
+}
+
+std::shared_ptr<const Penalties> penalties_of(py::handle value, std::size_t count) {
+  if (value.is_none()) return nullptr;
+  const auto penalties = value.cast<std::shared_ptr<Penalties>>();
+  const std::size_t starts = penalties->prompt_starts.size();
+  require(starts == 0 || starts == count + 1, "one prompt for each input");
+  return penalties;
 }
 
 // Looking each name up in the dictionary would make and hash a string, a tenth of a small search.
@@ -50,7 +71,10 @@ Inputs make_inputs(const py::kwargs& keywords) {
       .top_p = per_input<double>(given["top_p"], count),
       .min_p = per_input<double>(given["min_p"], count),
       .top_k = per_input<std::uint64_t>(given["top_k"], count),
-      .constraint = constraints(given["constraint"], count),
+      .trie = tries(given["trie"], count),
+      .grammar_size = per_input<std::uint32_t>(given["grammar_size"], count),
+      .conditioned = given["conditioned"].cast<bool>(),
+      .penalties = penalties_of(given["penalties"], count),
       .end_tokens = given["end_tokens"].cast<std::vector<std::uint32_t>>(),
       .stop_sequences = trie_of(given["stop_sequences"]),
       .has_stop_function = given["has_stop_function"].cast<bool>(),
@@ -63,6 +87,10 @@ Inputs make_inputs(const py::kwargs& keywords) {
 }  // namespace
 
 void bind_inputs(py::module_& module) {
+  bind_class<Penalties, std::shared_ptr<Penalties>>(module, "Penalties")
+      .def(py::init(&make_penalties), "repetition"_a, "presence"_a, "frequency"_a,
+           "no_repeat_ngram"_a, "biased_tokens"_a, "biases"_a, "prompt_tokens"_a,
+           "prompt_starts"_a);
   bind_class<Inputs>(module, "Inputs")
       .def(py::init(&make_inputs))
       .def_property_readonly("longest", &Inputs::longest);

@@ -44,7 +44,7 @@ void ask(py::handle stop, const Candidates& candidates, bool* stops) {
 }
 
 py::object advance(Search& search, py::handle logits, const std::optional<DenseArray<bool>>& done,
-                   py::handle stop) {
+                   py::handle bitmasks, py::handle stop) {
   LogitsView view(logits);
   require(view.rows == search.rows().size(), "logits must have one row for each beam");
   std::vector<std::uint8_t> flags;  // a copy, since the merge reads each more than once
@@ -53,6 +53,15 @@ py::object advance(Search& search, py::handle logits, const std::optional<DenseA
     const auto* given = reinterpret_cast<const std::uint8_t*>(done->data());
     flags.assign(given, given + view.rows);
     view.logits.done = flags.data();
+  }
+  if (const std::size_t bits = search.inputs().grammar_size(); bits > 0) {
+    using Words = py::array_t<std::int32_t, py::array::c_style>;
+    require(Words::check_(bitmasks), "a grammar needs its bitmasks");
+    const auto words = py::reinterpret_borrow<Words>(bitmasks);
+    view.logits.bitmasks = reinterpret_cast<const std::uint32_t*>(words.data());
+    view.logits.bitmask_words = divide_up(bits, 32);
+    require(static_cast<std::size_t>(words.size()) >= view.rows * view.logits.bitmask_words,
+            "one bitmask for each row");
   }
   {
     // At depth 0 the work lies in the k children rather than in the one row.
@@ -68,6 +77,7 @@ py::object advance(Search& search, py::handle logits, const std::optional<DenseA
 
 void run_natively(Search& search, const sbs_native_step& step,
                   const std::optional<DenseArray<std::uint8_t>>& state) {
+  require(search.inputs().grammar_size() == 0, "a native step has no bitmasks");
   NativeRun run{step};
   if (state) {
     require(
@@ -105,16 +115,18 @@ void bind_search(py::module_& module) {
       .def_static("stochastic", &Search::stochastic, "inputs"_a)
       .def_static(
           "likeliest",
-          [](const Inputs& inputs, double length_penalty, bool normalize, Stopping stopping) {
-            return Search::likeliest(inputs, {length_penalty, normalize, stopping});
+          [](const Inputs& inputs, double length_penalty, bool normalize, bool penalizes_logits,
+             Stopping stopping) {
+            return Search::likeliest(inputs,
+                                     {length_penalty, {normalize, penalizes_logits}, stopping});
           },
-          "inputs"_a, "length_penalty"_a, "normalize"_a, "stopping"_a)
+          "inputs"_a, "length_penalty"_a, "normalize"_a, "penalizes_logits"_a, "stopping"_a)
       .def("depth", &Search::depth)
       .def("version", &Search::version)
       .def("rows", &describe_rows)
       .def("tokens", &tokens)
       .def("ids", &ids)
-      .def("advance", &advance, "logits"_a, "done"_a, "stop"_a)
+      .def("advance", &advance, "logits"_a, "done"_a, "bitmasks"_a, "stop"_a)
       .def("cut_off", &Search::cut_off)
       .def("run_natively", &run_natively, "step"_a, "state"_a)
       .def("dismiss_threads", &Search::dismiss_threads)

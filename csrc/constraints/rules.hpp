@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "constraints/penalties.hpp"
 #include "constraints/trie_view.hpp"
 #include "sampling/masks.hpp"
 #include "sampling/truncation.hpp"
@@ -44,10 +45,17 @@ struct Rules {
   Truncation truncation = {};
   EndTokens end_tokens = {};
   std::uint32_t min_length = 0;
-  std::shared_ptr<const TrieView> constraint = {};
+  std::shared_ptr<const TrieView> trie = {};
+  std::uint32_t grammar_size = 0;  // of its vocabulary, if there is a grammar
+  bool conditioned = false;        // on the trie or the grammar
+  std::shared_ptr<const Penalties> penalties = {};
+  std::size_t input = 0;                                // whose prompt the penalties see
   std::shared_ptr<const TrieView> stop_sequences = {};  // backwards
   bool has_stop_function = false;
 
+  bool shapes_rows() const { return trie || grammar_size > 0 || penalties; }
+  // Whether the row that is searched holds only a trie's tokens.
+  bool gathers() const { return trie && !conditioned; }
   bool has_stops() const { return stop_sequences || has_stop_function; }
 
   // With the floor of the masks. Kernels tell by its address that rows share it.

@@ -1,42 +1,166 @@
 #include "constraints/shaper.hpp"
 
 namespace sbs {
+namespace {
+
+// Edits the values in the precision that the row is computed in, as a callback would.
+// `charge_of(i, index)` gives the i-th charge and its index, or null. Returns false if the usual
+// floor cannot tell the edited scores from the masks.
+template <class Real, class ChargeOf>
+bool edit(ShapedRow& row, const Masks& masks, std::size_t count, const ChargeOf& charge_of) {
+  const Values values = row.values;
+  const double floor = row.floor, clear = masks.lowest_sure_score(values.dtype);
+  bool is_clear = true;
+  row.edits.assign(values.size, count, [&](std::size_t i, std::uint32_t& index, double& value) {
+    const Charge* charge = charge_of(i, index);
+    if (!charge) return false;
+    const double raw = values[index];
+    value = charge->apply(static_cast<Real>(raw));
+    if (raw >= clear && value >= floor) [[likely]]
+      return true;
+    const bool is_settled = masks.is_settled(raw, values.dtype);
+    if (is_settled && raw < floor) return false;
+    is_clear &= is_settled && !(value < floor && value > -kInfinity);
+    return true;
+  });
+  return is_clear;
+}
+
+void require_room(std::size_t row, std::size_t size, std::uint32_t token, const char* whose) {
+  if (token < size) return;
+  throw InvalidRow(row, "have a vocabulary of " + std::to_string(size) + ", which does not fit " +
+                            whose + " token " + std::to_string(token));
+}
+
+}  // namespace
+
+bool Shaper::apply_rules(const Prefix& parent, Recipe recipe, const Masks& masks, ShapedRow& row,
+                         ShapingScratch& scratch) const {
+  const bool penalizes = recipe.penalizes && rules_.penalties;
+  const bool gathers = trie_ && !recipe.reads_all;
+  if (gathers) {
+    row.values = trie_->gather(parent.state, row.values, scratch.values);
+    std::swap(row.memory, scratch.values);
+  }
+  constrain(parent, row);
+  if (recipe.bans_ends && parent.length < rules_.min_length && !ban_ends(parent, row)) return false;
+  return !penalizes || penalize(parent, masks, row, scratch, gathers);
+}
+
+// Where an index is a token, marks those that are not allowed.
+void Shaper::constrain(const Prefix& parent, ShapedRow& row) const {
+  Taken& marks = rules_.conditioned ? row.forbidden : row.taken;
+  if (rules_.grammar_size > 0) {
+    marks.assign_all_but(logits_.bitmask(parent.row), rules_.grammar_size, row.values.size);
+  } else if (rules_.conditioned) {
+    marks.assign_none(row.values.size);
+    const TrieView::Children children = trie_->children(parent.state);
+    for (std::uint32_t i = 0; i < children.size(); ++i) {
+      marks.add(trie_->base().token(children[i]), row.values.size);
+    }
+    marks.invert();
+  }
+}
+
+// A ban must not hide NaN or +inf, so it returns false for those.
+bool Shaper::ban_ends(const Prefix& parent, ShapedRow& row) const {
+  for (const std::uint32_t token : rules_.end_tokens.all()) {
+    const std::uint32_t index = index_of(parent.state, token);
+    if (index >= row.values.size || row.taken.has(index)) continue;
+    if (!(row.values[index] < kInfinity)) return false;
+    row.taken.add(index, row.values.size);
+  }
+  return true;
+}
+
+bool Shaper::penalize(const Prefix& parent, const Masks& masks, ShapedRow& row,
+                      ShapingScratch& scratch, bool is_gathered) const {
+  const Charges& listed = charges(parent, scratch);
+  const auto edit_all = [&](std::size_t count, const auto& charge_of) {
+    return row.values.dtype == DType::float64 ? edit<double>(row, masks, count, charge_of)
+                                              : edit<float>(row, masks, count, charge_of);
+  };
+  if (!is_gathered) {
+    return edit_all(listed.all().size(), [all = listed.all()](std::size_t i, std::uint32_t& index) {
+      index = all[i].token;
+      return &all[i];
+    });
+  }
+  const TrieView::Children children = trie_->children(parent.state);
+  return edit_all(children.size(), [&](std::size_t i, std::uint32_t& index) {
+    return listed.find(trie_->base().token(children[index = static_cast<std::uint32_t>(i)]));
+  });
+}
+
+void Shaper::narrow(const Prefix& parent, ShapedRow& row, ShapingScratch& scratch) const {
+  if (!row.edits.empty()) row.flatten(scratch.values);
+  row.reset(trie_->gather(parent.state, row.values, scratch.values), row.floor);
+  std::swap(row.memory, scratch.values);
+}
+
+Masks::Verdict Shaper::judge(const Prefix& parent, bool reads_all, ShapingScratch& scratch) const {
+  Values read = logits_.row(parent.row);
+  const DType dtype = read.dtype;
+  if (!reads_all && trie_) read = trie_->gather(parent.state, read, scratch.values);
+  if (!reads_all && rules_.grammar_size > 0) {
+    double* allowed = scratch.values.room_for(read.size);
+    std::size_t count = 0;
+    for (std::uint32_t token = 0; token < std::min(read.size, rules_.grammar_size); ++token) {
+      allowed[count] = read[token];
+      count += logits_.allows(parent.row, token);
+    }
+    read = {allowed, count, DType::float64};
+  }
+  return rules_.masks.judge(read, dtype, scratch.tiles, workers_);
+}
+
+// Penalties can take a score below any floor, so under them the masks become -inf in a copy.
+void Shaper::refill(const Prefix& parent, Recipe recipe, double floor, ShapedRow& row,
+                    ShapingScratch& scratch) const {
+  const Masks only_infinity;
+  row.reset(logits_.row(parent.row), floor);
+  if (recipe.penalizes && rules_.penalties) {
+    row.flatten(scratch.values);
+    for (std::size_t i = 0; i < row.values.size; ++i) {
+      if (row.values[i] < floor) mask_value(row.memory.data(), row.values.dtype, i);
+    }
+    row.floor = only_infinity.floor(row.values.dtype);
+  }
+  apply_rules(parent, recipe, only_infinity, row, scratch);
+}
 
 bool Shaper::masks(const Prefix& parent, std::uint32_t token, ShapingScratch& scratch) const {
   const Values raw = logits_.row(parent.row);
+  if (rules_.grammar_size > 0 &&
+      !(token < rules_.grammar_size && logits_.allows(parent.row, token)))
+    return true;
   const double logit = token < raw.size ? raw[token] : -kInfinity;
   if (!(logit < kInfinity)) throw InvalidRow(parent.row, kNotFinite);
   if (logit >= rules_.masks.floor(raw.dtype)) return false;
-  const Masks::Verdict verdict =
-      rules_.masks.judge(allowed(parent, raw, scratch.allowed), scratch.tiles, workers_);
+  const Masks::Verdict verdict = judge(parent, rules_.conditioned, scratch);
   if (verdict.fault) throw InvalidRow(parent.row, verdict.fault);
   return logit < verdict.floor;
 }
 
-std::span<const std::uint32_t> Shaper::end_indices(std::uint32_t state, Values allowed,
-                                                   ShapingScratch& scratch) const {
-  scratch.banned.clear();
-  for (const std::uint32_t token : rules_.end_tokens.all()) {
-    const std::uint32_t index = index_of(state, token);
-    if (index < allowed.size) scratch.banned.push_back(index);
-  }
-  return scratch.banned;
-}
-
-void Shaper::check_trie_fits(const Prefixes& prefixes, std::size_t begin, std::size_t end) const {
+void Shaper::check_tokens_fit(const Prefixes& prefixes, std::size_t begin, std::size_t end) const {
   for (std::size_t place = begin; place < end; ++place) {
-    const Prefix prefix = prefixes[place];
-    if (!prefix.live() || logits_.is_done(prefix.row)) continue;
-    const std::uint32_t count = trie_->children(prefix.state).size();
-    if (count == 0) continue;
-    // Rows of one size answer for the whole depth, so that the error does not depend on luck.
-    const std::uint32_t highest = logits_.ragged ? follow(prefix.state, count - 1).token
-                                                 : trie_->base().highest_token(prefix.length);
-    const std::size_t size = logits_.row(prefix.row).size;
-    if (highest < size) continue;
-    throw InvalidRow(prefix.row, "have a vocabulary of " + std::to_string(size) +
-                                     ", which does not fit the constraint's token " +
-                                     std::to_string(highest));
+    const std::uint32_t row = prefixes.row[place], state = prefixes.state[place];
+    if (!prefixes.is_live(place) || logits_.is_done(row)) continue;
+    const std::uint32_t size = logits_.row(row).size;
+    if (const std::uint32_t count = trie_ ? trie_->children(state).size() : 0; count > 0) {
+      // Rows of one size answer for the whole depth, so that the error does not depend on luck.
+      const Trie& base = trie_->base();
+      require_room(row, size,
+                   logits_.ragged ? base.token(trie_->children(state)[count - 1])
+                                  : base.highest_token(prefixes.length[place]),
+                   "the constraint's");
+    }
+    for (std::uint32_t token = size; token < rules_.grammar_size; ++token) {
+      if (logits_.allows(row, token)) require_room(row, size, token, "the constraint's");
+    }
+    if (rules_.penalties && !rules_.penalties->biased_tokens.empty() && !logits_.ragged) {
+      require_room(row, size, rules_.penalties->biased_tokens.back(), "the bias's");
+    }
   }
 }
 

@@ -3,80 +3,98 @@
 
 #include "constraints/logits.hpp"
 #include "constraints/rules.hpp"
+#include "sampling/shaped_row.hpp"
 #include "tree/prefixes.hpp"
 
 namespace sbs {
 
-struct ShapedRow {
-  Values raw;
-  Values allowed;                         // under a constraint, its tokens' logits alone
-  std::span<const std::uint32_t> banned;  // distinct indices of `allowed`
-  double floor;                           // the lowest logit that is not a mask
-
-  // A ban must not hide NaN or +inf.
-  bool bans_only_numbers() const {
-    for (const std::uint32_t index : banned) {
-      if (!(allowed[index] < kInfinity)) return false;
-    }
-    return true;
-  }
-};
-
 // Where an index of a shaped row leads.
 struct Edge {
   std::uint32_t token;
-  std::uint32_t state;  // of the constraint
+  std::uint32_t state;  // of the trie
   bool ends;
+};
+
+// What a kind of search wants done to a row.
+struct Recipe {
+  bool reads_all;  // or only what the constraint allows; masks are judged by what is read
+  bool penalizes;
+  bool bans_ends;  // before min_length
 };
 
 // One thread's working memory for shaping.
 struct ShapingScratch {
-  std::vector<std::uint32_t> banned;
-  Buffer<double> allowed;
+  Buffer<double> values;
+  Charges charges;
   Tiles tiles;
 };
 
 class Shaper {
  public:
-  // The logits that a search reads, by which masks are told from scores.
-  enum class Reads { allowed, raw };
+  Shaper(const Rules& rules, const Logits& logits, const History& history, Workers& workers)
+      : rules_(rules),
+        trie_(rules.trie.get()),
+        logits_(logits),
+        history_(history),
+        workers_(workers) {}
 
-  Shaper(const Rules& rules, const Logits& logits, Workers& workers)
-      : rules_(rules), trie_(rules.constraint.get()), logits_(logits), workers_(workers) {}
+  const Rules& rules() const { return rules_; }
+  Recipe for_sampling() const { return {rules_.conditioned, true, true}; }
 
-  // Whether every row at this depth is searched as it is.
-  bool leaves_rows_raw(std::uint32_t depth) const { return !trie_ && depth >= rules_.min_length; }
+  // Whether a sampler reads every row at this depth as it is.
+  bool leaves_rows_raw(std::uint32_t depth) const {
+    return !rules_.shapes_rows() && depth >= rules_.min_length;
+  }
 
   // Whether no edge ends, and none is banned.
   bool lets_all_go_on() const {
     return !trie_ && rules_.end_tokens.all().empty() && !rules_.has_stops();
   }
 
-  // The parent's row, whose floor holds unless its masks need judging. It may lie in `memory`.
-  ShapedRow row_of(const Prefix& parent, Buffer<double>& memory, ShapingScratch& scratch) const {
+  // Fills in the parent's row under the usual floor. Returns false if that is sure not to do, as
+  // for a bad row; else it does unless the row's maximum `needs_judging`.
+  bool fill(const Prefix& parent, Recipe recipe, ShapedRow& row, ShapingScratch& scratch) const {
     const Values raw = logits_.row(parent.row);
-    ShapedRow row{raw, allowed(parent, raw, memory), {}, rules_.masks.floor(raw.dtype)};
-    if (parent.length < rules_.min_length)
-      row.banned = end_indices(parent.state, row.allowed, scratch);
-    return row;
+    row.reset(raw, rules_.masks.floor(raw.dtype));
+    return leaves_rows_raw(parent.length) ||
+           apply_rules(parent, recipe, rules_.masks, row, scratch);
   }
 
-  // Gives the parent's row to `scan`, which returns the highest logit that it read, or NaN if one
-  // is invalid. It is called again in the rare case that the floor was too high. Returns what is
+  // Fills it in and calls `scan`, which returns the highest logit that it read, or NaN if one is
+  // invalid. Both are done again in the rare case that the floor was too high. Returns what is
   // wrong with the row, if anything.
   template <class Scan>
-  const char* shape(const Prefix& parent, Reads reads, Buffer<double>& memory,
-                    ShapingScratch& scratch, const Scan& scan) const {
-    const ShapedRow row = row_of(parent, memory, scratch);
-    const double max = scan(row);
-    if (std::isnan(max) || !row.bans_only_numbers()) return kNotFinite;
-    if (!rules_.masks.needs_judging(max, row.raw.dtype)) [[likely]]
-      return nullptr;
-    return judge(row, reads, scratch, scan);
+  const char* shape(const Prefix& parent, Recipe recipe, ShapedRow& row, ShapingScratch& scratch,
+                    const Scan& scan) const {
+    const bool is_filled = fill(parent, recipe, row, scratch);
+    if (is_filled) [[likely]] {
+      const double max = scan();
+      if (std::isnan(max)) return kNotFinite;
+      if (!rules_.masks.needs_judging(max, logits_.row(parent.row).dtype)) [[likely]]
+        return nullptr;
+    }
+    const Masks::Verdict verdict = judge(parent, recipe.reads_all, scratch);
+    if (verdict.fault || (is_filled && verdict.floor == row.floor)) return verdict.fault;
+    refill(parent, recipe, verdict.floor, row, scratch);
+    return std::isnan(scan()) ? kNotFinite : nullptr;
+  }
+
+  // Keeps of a whole row the values of the trie's tokens alone, as if only those had been read.
+  void narrow(const Prefix& parent, ShapedRow&, ShapingScratch&) const;
+
+  // The penalties on the parent's children, by token. They last until the next call.
+  const Charges& charges(const Prefix& parent, ShapingScratch& scratch) const {
+    scratch.charges.list(*rules_.penalties, rules_.input, history_, parent.path(),
+                         logits_.row(parent.row).size);
+    return scratch.charges;
   }
 
   Edge follow(std::uint32_t state, std::uint32_t index) const {
     if (!trie_) return {index, 0, rules_.end_tokens.contains(index)};
+    if (rules_.conditioned) [[unlikely]] {
+      if (index == kForbidden) return {index, 0, false};
+      index = trie_->find(state, index);
+    }
     const Trie::Node node = trie_->children(state)[index];
     return {trie_->base().token(node), node, trie_->base().child_count(node) == 0};
   }
@@ -86,40 +104,32 @@ class Shaper {
     return depth < rules_.min_length && rules_.end_tokens.contains(edge.token);
   }
 
-  // A token's index in the allowed logits; past their end if it is not there.
+  // A token's index in the shaped row; past its end if it is not there.
   std::uint32_t index_of(std::uint32_t state, std::uint32_t token) const {
-    return trie_ ? trie_->find(state, token) : token;
+    return rules_.gathers() ? trie_->find(state, token) : token;
   }
 
   // Whether one token of the parent's row is a mask. It seldom has to read the others.
   bool masks(const Prefix& parent, std::uint32_t token, ShapingScratch&) const;
 
-  // Throws unless the rows of these prefixes have room for the constraint's tokens.
+  // Throws unless the rows of these prefixes have room for the tokens that the rules name.
   void check_vocabulary(const Prefixes& prefixes, std::size_t begin, std::size_t end) const {
-    if (trie_) check_trie_fits(prefixes, begin, end);
+    if (rules_.shapes_rows()) check_tokens_fit(prefixes, begin, end);
   }
 
  private:
-  Values allowed(const Prefix& parent, Values raw, Buffer<double>& memory) const {
-    return trie_ ? trie_->gather(parent.state, raw, memory) : raw;
-  }
-
-  std::span<const std::uint32_t> end_indices(std::uint32_t state, Values allowed,
-                                             ShapingScratch&) const;
-  void check_trie_fits(const Prefixes&, std::size_t begin, std::size_t end) const;
-
-  template <class Scan>
-  [[gnu::cold, gnu::noinline]] const char* judge(ShapedRow row, Reads reads,
-                                                 ShapingScratch& scratch, Scan scan) const {
-    const Values read = reads == Reads::raw ? row.raw : row.allowed;
-    const Masks::Verdict verdict = rules_.masks.judge(read, scratch.tiles, workers_);
-    if (std::exchange(row.floor, verdict.floor) > verdict.floor) scan(row);
-    return verdict.fault;
-  }
+  bool apply_rules(const Prefix&, Recipe, const Masks&, ShapedRow&, ShapingScratch&) const;
+  void constrain(const Prefix&, ShapedRow&) const;
+  bool ban_ends(const Prefix&, ShapedRow&) const;
+  bool penalize(const Prefix&, const Masks&, ShapedRow&, ShapingScratch&, bool is_gathered) const;
+  Masks::Verdict judge(const Prefix&, bool reads_all, ShapingScratch&) const;
+  void refill(const Prefix&, Recipe, double floor, ShapedRow&, ShapingScratch&) const;
+  void check_tokens_fit(const Prefixes&, std::size_t begin, std::size_t end) const;
 
   const Rules& rules_;
   const TrieView* const trie_;
   const Logits& logits_;
+  const History& history_;
   Workers& workers_;
 };
 

@@ -18,9 +18,9 @@ inline double root_gumbel(Noise noise) { return Gumbel::inverse_cdf(noise.for_gu
 
 class ChildStream {
  public:
-  RowSampler row;
+  RowSampler sampler;
 
-  // Call it after opening `row`. `gumbel` is that of child number `draws`, the next to come.
+  // Call it after opening `sampler`. `gumbel` is that of child number `draws`, the next to come.
   void start(double parent_log_prob, Noise noise, double gumbel, std::uint32_t draws = 0) {
     parent_log_prob_ = parent_log_prob;
     noise_ = noise;
@@ -34,7 +34,8 @@ class ChildStream {
 
   // The coming child's index in the row.
   std::uint32_t draw(SamplingScratch& scratch) {
-    return row.draw([&](std::size_t level) { return noise_.for_choice(draws_, level); }, scratch);
+    return sampler.draw([&](std::size_t level) { return noise_.for_choice(draws_, level); },
+                        scratch);
   }
 
   // Moves past the child at `index`. The stream may end if the next Gumbel is below `irrelevant`.
@@ -44,10 +45,10 @@ class ChildStream {
     gumbel_ = -kInfinity;
     // Deep in a search this spares nearly every parent all the work of a second child.
     if (!may_reach(irrelevant, parent_log_prob_, uniform)) return;
-    row.remove(index, scratch);
-    if (row.empty()) return;
-    gumbel_ = kernels().short_rows.next_gumbel(previous, parent_log_prob_ + row.log_unit(),
-                                               row.remaining_weight(), uniform);
+    sampler.remove(index, scratch);
+    if (sampler.empty()) return;
+    gumbel_ = kernels().short_rows.next_gumbel(previous, parent_log_prob_ + sampler.log_unit(),
+                                               sampler.remaining_weight(), uniform);
   }
 
   // Whether the Gumbel that a later child gets from `uniform` could be at or above a bar.

@@ -44,11 +44,11 @@ bool Masks::is_settled(double max, DType dtype) const {
   return !needs_judging(max, dtype) || max <= kSurelyMask;
 }
 
-Masks::Verdict Masks::judge(Values row, Tiles& scratch, Workers& workers) const {
+Masks::Verdict Masks::judge(Values row, DType dtype, Tiles& scratch, Workers& workers) const {
   scratch.scan_maxima(row, workers);
-  const double max = scratch.max(), usual = floor(row.dtype);
+  const double max = scratch.max(), usual = floor(dtype);
   if (!scratch.valid()) return {usual, kNotFinite};
-  if (is_settled(max, row.dtype)) return {usual};
+  if (is_settled(max, dtype)) return {usual};
   if (max > kMayBeMask) return {std::clamp(max - reach_, next_up(kSurelyMask), usual)};
   if (is_filled_with(max, row)) return {usual};
   return {usual,

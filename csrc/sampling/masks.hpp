@@ -35,11 +35,16 @@ class Masks {
   // No row with this maximum or more needs it.
   double judged_below() const { return judged_below_; }
 
+  // A logit at or above this is a score, and its row needs no judging.
+  double lowest_sure_score(DType dtype) const {
+    return std::max(floor(dtype), dtype == DType::float16 ? -kInfinity : judged_below_);
+  }
+
   // Whether judging a row with exactly this maximum would leave its floor as it is.
   bool is_settled(double max, DType) const;
 
-  // `scratch` is overwritten.
-  Verdict judge(Values row, Tiles& scratch, Workers&) const;
+  // The row may be a wider copy of logits of the given dtype. `scratch` is overwritten.
+  Verdict judge(Values row, DType, Tiles& scratch, Workers&) const;
 
  private:
   std::array<double, 4> floors_;  // by dtype

@@ -1,49 +1,48 @@
 #include "sampling/row_sampler.hpp"
 
-#include <cstring>
-
 namespace sbs {
-namespace {
 
-// A copy of the row with -inf at the banned indices.
-Values mask_copy(Values row, std::span<const std::uint32_t> banned, Buffer<double>& memory) {
-  void* copy = memory.room_for(row.size);
-  std::memcpy(copy, row.data, row.size * item_size(row.dtype));
-  for (const std::uint32_t index : banned) mask_value(copy, row.dtype, index);
-  return {copy, row.size, row.dtype};
-}
-
-}  // namespace
-
-void RowSampler::cut_short_row(const Truncation& truncation) {
-  if (row_.size == 0) return;
-  const ShortRow row{row_, &softmax_, taken_.in_tile(0)};
+void RowSampler::cut_short_row(const Truncation& truncation, SamplingScratch& scratch) {
+  if (row.values.size == 0) return;
+  const ShortRow whole{row.tile(0, scratch.edited_tile), &softmax_, row.taken.in_tile(0)};
   Cut cut = truncation.to_cut();
-  kernels().short_rows.cut(&row, 1, &cut);
-  softmax_ = truncation.apply(cut, softmax_, row_.dtype);
+  kernels().short_rows.cut(&whole, 1, &cut);
+  softmax_ = truncation.apply(cut, softmax_, row.values.dtype);
 }
 
-void RowSampler::scan(const Truncation& truncation, std::span<const std::uint32_t> banned,
-                      SamplingScratch& scratch, Workers& workers) {
+void RowSampler::scan(const Truncation& truncation, SamplingScratch& scratch, Workers& workers) {
   weighed_in_ = nullptr;
   if (truncation.any()) {
-    const Values allowed = banned.empty() ? row_ : mask_copy(row_, banned, scratch.row_copy);
-    return scratch.truncator.scan(allowed, truncation, softmax_, tiles_, workers);
+    const Values values = row.is_raw() ? row.values : row.copy_to(scratch.row_copy);
+    scratch.truncator.scan(values, truncation, softmax_, tiles_, workers);
+  } else {
+    tiles_.scan(row, row.taken, softmax_, workers);
   }
-  tiles_.scan(row_, softmax_, workers);
-  if (!banned.empty() && tiles_.valid()) {
-    for (const std::uint32_t index : banned) {
-      if (!is_weighed(index / kTile, scratch)) weigh(index / kTile, scratch);
-      update(index / kTile, scratch.tile);
-    }
-    tiles_.rescale(softmax_);  // the maximum may have been banned
-  }
+}
+
+// The forbidden values are summed by themselves, since the total less the others would cancel.
+// They then stand as one more tile.
+void RowSampler::gather_forbidden(SamplingScratch& scratch, Workers& workers) {
+  weighed_in_ = nullptr;
+  Taken& others = scratch.not_forbidden = row.forbidden;
+  others.invert();
+  others.add_all(row.taken);
+  tiles_.scan(row, others, softmax_, workers);
+  const double max = tiles_.max(), sum = tiles_.total();
+  row.taken.add_all(row.forbidden);
+  tiles_.scan(row, row.taken, softmax_, workers);
+  tiles_.append(max, sum, softmax_);
+  forbidden_log_prob_ = Normalizer::of(tiles_).log_prob(max, softmax_) + std::log(sum);
 }
 
 void RowSampler::remove(std::uint32_t index, SamplingScratch& scratch) {
+  if (index == kForbidden) [[unlikely]] {
+    if (!row.forbidden.empty()) tiles_.update(tiles_.count() - 1, -kInfinity, 0, softmax_);
+    return;
+  }
   const std::size_t tile = index / kTile;
-  taken_.add(index, row_.size);
-  if (is_weighed(tile, scratch) && row_[index] < scratch.tile.max) {
+  row.taken.add(index, row.values.size);
+  if (is_weighed(tile, scratch) && row[index] < scratch.tile.max) {
     kernels().drop(scratch.tile, index % kTile);
   } else {
     weigh(tile, scratch);
@@ -52,7 +51,7 @@ void RowSampler::remove(std::uint32_t index, SamplingScratch& scratch) {
 }
 
 void RowSampler::remove_all(const Taken& indices, SamplingScratch& scratch) {
-  taken_.add_all(indices, [&](std::size_t tile) {
+  row.taken.add_all(indices, [&](std::size_t tile) {
     weigh(tile, scratch);
     update(tile, scratch.tile);
   });

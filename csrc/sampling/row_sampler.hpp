@@ -1,9 +1,7 @@
 // Draws a row's indices without replacement, each in O(log V).
 #pragma once
 
-#include <span>
-
-#include "sampling/taken.hpp"
+#include "sampling/shaped_row.hpp"
 #include "sampling/truncation.hpp"
 
 namespace sbs {
@@ -15,49 +13,52 @@ struct SamplingScratch {
   TopK top_k;
   Truncator truncator{top_k};
   Buffer<double> row_copy;
+  double edited_tile[kTile];
+  Taken not_forbidden;
 };
 
 class RowSampler {
  public:
-  // Returns the highest logit that is not banned, even if it is below the floor; or NaN if one of
-  // those is NaN or +inf. The `banned` indices are distinct, and count for nothing: neither in the
-  // truncation nor in the probabilities.
-  double open(Values row, const Softmax& softmax, double floor, const Truncation& truncation,
-              std::span<const std::uint32_t> banned, SamplingScratch& scratch, Workers& workers) {
-    row_ = row;
-    softmax_ = softmax;
-    softmax_.floor = floor;
-    taken_.clear();
-    for (const std::uint32_t index : banned) taken_.add(index, row.size);
-    if (row.size <= kTile && (!truncation.any() || softmax.is_moderate())) {
-      if (truncation.any()) cut_short_row(truncation);
+  ShapedRow row;
+
+  // Call it once `row` is filled in. Returns the highest logit that is not taken, even if it is
+  // below the floor; or NaN if one of those is NaN or +inf. Truncation does not see what is taken.
+  double open(const Softmax& softmax, const Truncation& truncation, SamplingScratch& scratch,
+              Workers& workers) {
+    softmax_ = softmax.with_floor(row.floor);
+    if (row.values.size <= kTile && (!truncation.any() || softmax.is_moderate())) {
+      if (truncation.any()) cut_short_row(truncation, scratch);
       weigh(0, scratch);  // serves as the scan, and then for the first draw
       tiles_.hold_one(scratch.tile.max, scratch.tile.sum);
-    } else {
-      scan(truncation, banned, scratch, workers);
+    } else if (truncation.any() || row.forbidden.empty()) {
+      scan(truncation, scratch, workers);
     }
+    if (!row.forbidden.empty()) gather_forbidden(scratch, workers);
     normalizer_ = Normalizer::of(tiles_);
     return tiles_.max_if_valid();
   }
 
-  std::size_t size() const { return row_.size; }
   bool empty() const { return tiles_.total() == 0; }
 
   // Picks among what remains. `uniform(level)` gives each level's random number, from the bottom.
   template <class Uniform>
   std::uint32_t draw(const Uniform& uniform, SamplingScratch& scratch) {
     const std::size_t tile = tiles_.draw(uniform);
+    if (tile * kTile >= row.values.size) [[unlikely]]
+      return kForbidden;
     if (!is_weighed(tile, scratch)) weigh(tile, scratch);
     const std::size_t index = tile * kTile + kernels().pick(scratch.tile, uniform(1), uniform(0));
     // The bound matters only if another thread is overwriting the logits.
-    return static_cast<std::uint32_t>(std::min<std::size_t>(index, row_.size - 1));
+    return static_cast<std::uint32_t>(std::min<std::size_t>(index, row.values.size - 1));
   }
 
   // What remains depends on which indices were removed, and not on their order or on the scratch.
   void remove(std::uint32_t index, SamplingScratch&);
   void remove_all(const Taken& indices, SamplingScratch&);
 
-  double log_prob(std::uint32_t index) const { return normalizer_.log_prob(row_[index], softmax_); }
+  double log_prob(std::uint32_t index) const {
+    return index == kForbidden ? forbidden_log_prob_ : normalizer_.log_prob(row[index], softmax_);
+  }
 
   // The probability that remains is remaining_weight() * exp(log_unit()). It can underflow as one.
   double remaining_weight() const { return tiles_.total(); }
@@ -69,11 +70,13 @@ class RowSampler {
     return weighed_in_ == &scratch && weighed_at_ == scratch.tiles_weighed && weighed_tile_ == tile;
   }
 
-  void cut_short_row(const Truncation&);
-  void scan(const Truncation&, std::span<const std::uint32_t> banned, SamplingScratch&, Workers&);
+  void cut_short_row(const Truncation&, SamplingScratch&);
+  void scan(const Truncation&, SamplingScratch&, Workers&);
+  void gather_forbidden(SamplingScratch&, Workers&);
 
   void weigh(std::size_t tile, SamplingScratch& scratch) {
-    kernels().weigh(row_.slice(tile * kTile, kTile), taken_.in_tile(tile), softmax_, scratch.tile);
+    kernels().weigh(row.tile(tile, scratch.edited_tile), row.taken.in_tile(tile), softmax_,
+                    scratch.tile);
     weighed_in_ = &scratch;
     weighed_at_ = ++scratch.tiles_weighed;
     weighed_tile_ = tile;
@@ -83,13 +86,12 @@ class RowSampler {
     tiles_.update(tile, weighed.max, weighed.sum, softmax_);
   }
 
-  Values row_;
   Softmax softmax_;
   Normalizer normalizer_;
   const SamplingScratch* weighed_in_ = nullptr;
   std::uint64_t weighed_at_ = 0;
   std::size_t weighed_tile_ = 0;
-  Taken taken_;
+  double forbidden_log_prob_ = 0;
   Tiles tiles_;
 };
 

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
+#include <span>
 #include <vector>
 
 #include "simd/kernels.hpp"
@@ -10,10 +12,15 @@ namespace sbs {
 // Which of a row's values have been taken, since the logits themselves are never written.
 class Taken {
  public:
+  bool empty() const { return lines_.empty(); }
   void clear() { lines_.clear(); }
 
+  bool has(std::size_t index) const {
+    return !empty() && lines_[index / kLine] >> index % kLine & 1;
+  }
+
   void add(std::size_t index, std::size_t row_size) {
-    if (lines_.empty()) lines_.resize(divide_up(row_size, kLine));
+    if (empty()) assign_none(row_size);
     add(lines_.data(), index);
   }
 
@@ -21,14 +28,37 @@ class Taken {
     lines[index / kLine] |= static_cast<std::uint16_t>(1u << index % kLine);
   }
 
+  void assign_none(std::size_t row_size) { lines_.assign(lines_for(row_size), 0); }
+
+  // Takes every value but those among the first `bits` whose bit is set in `kept`.
+  void assign_all_but(const std::uint32_t* kept, std::size_t bits, std::size_t row_size) {
+    static_assert(std::endian::native == std::endian::little);
+    bits = std::min(bits, row_size);
+    lines_.resize(lines_for(row_size));
+    std::uint16_t* lines = lines_.data();
+    const std::size_t words = bits / 32;
+    for (std::size_t word = 0; word < words; ++word) {
+      const std::uint32_t taken = ~kept[word];
+      __builtin_memcpy(lines + 2 * word, &taken, sizeof taken);
+    }
+    std::fill(lines + 2 * words, lines + lines_.size(), 0xffff);
+    for (std::size_t index = 32 * words; index < bits; ++index) {
+      if (kept[words] >> index % 32 & 1) lines[index / kLine] &= ~(1u << index % kLine);
+    }
+  }
+
+  void invert() {
+    for (std::uint16_t& line : lines_) line = ~line;
+  }
+
   // Adds those of another set for the same row, calling `visit(tile)` after each tile with some.
   template <class Visit>
   void add_all(const Taken& other, const Visit& visit) {
     const std::size_t count = other.lines_.size();
-    if (lines_.empty()) lines_.resize(count);
+    if (empty()) lines_.resize(count);
     for (std::size_t first = 0; first < count; first += kLine) {
       std::uint16_t any = 0;
-      for (std::size_t line = first; line < std::min(first + kLine, count); ++line) {
+      for (std::size_t line = first; line < first + kLine; ++line) {
         lines_[line] |= other.lines_[line];
         any |= other.lines_[line];
       }
@@ -36,12 +66,17 @@ class Taken {
     }
   }
 
-  TakenLines in_tile(std::size_t tile) const {
-    return lines_.empty() ? nullptr : &lines_[tile * kLine];
+  void add_all(const Taken& other) {
+    add_all(other, [](std::size_t) {});
   }
 
+  TakenLines in_tile(std::size_t tile) const { return empty() ? nullptr : &lines_[tile * kLine]; }
+
  private:
-  std::vector<std::uint16_t> lines_;  // empty until the first is taken, as most rows stay
+  static std::size_t lines_for(std::size_t row_size) { return divide_up(row_size, kTile) * kLine; }
+
+  std::vector<std::uint16_t>
+      lines_;  // whole tiles; none until the first is taken, as most rows stay
 };
 
 }  // namespace sbs

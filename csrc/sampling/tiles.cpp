@@ -2,23 +2,75 @@
 
 namespace sbs {
 
+void Tiles::resize(std::size_t count) {
+  const std::size_t padded = divide_up(count, kLine) * kLine;
+  maxima_.resize(padded);
+  sums_.resize(padded);
+  count_ = count;
+  std::fill(maxima_.begin() + count - 1, maxima_.end(), -kInfinity);
+  std::fill(sums_.begin() + count - 1, sums_.end(), 0);
+}
+
+template <class Body>
+void Tiles::for_parts(Values row, Workers& workers, const Body& body) {
+  const std::size_t threads = workers.threads_for(row_nanoseconds(row.size));
+  workers.for_ranges(count_, threads, [&](std::size_t begin, std::size_t end, std::size_t) {
+    body(begin, row.slice(begin * kTile, (end - begin) * kTile));
+  });
+}
+
 void Tiles::scan(Values row, const Softmax& softmax, Workers& workers) {
   if (row.size <= kTile) {
     TileWeights tile;  // its sum has the bits that a lane of the short-row kernels would give
     kernels().weigh(row, nullptr, softmax, tile);
     return hold_one(tile.max, tile.sum);
   }
-  count_ = divide_up(row.size, kTile);
-  const std::size_t padded = divide_up(count_, kLine) * kLine;
-  maxima_.resize(padded);
-  sums_.resize(padded);
-  std::fill(maxima_.begin() + count_, maxima_.end(), -kInfinity);
-  std::fill(sums_.begin() + count_, sums_.end(), 0);
-  const std::size_t threads = workers.threads_for(row_nanoseconds(row.size));
-  workers.for_ranges(count_, threads, [&](std::size_t begin, std::size_t end, std::size_t) {
-    const Values part = row.slice(begin * kTile, (end - begin) * kTile);
-    kernels().scan(part, softmax, &maxima_[begin], &sums_[begin]);
+  resize(count_for(row.size));
+  for_parts(row, workers, [&](std::size_t first, Values part) {
+    kernels().scan(part, softmax, &maxima_[first], &sums_[first]);
   });
+  rescale(softmax);
+}
+
+// The kernel passes over the edited values, and their weights are added afterwards.
+void Tiles::scan(const ShapedRow& row, const Taken& taken, const Softmax& softmax,
+                 Workers& workers) {
+  if (row.edits.empty() && taken.empty()) return scan(row.values, softmax, workers);
+  resize(count_for(row.values.size));
+  std::ranges::fill(maxima_, -kInfinity);
+  const std::span edits = row.edits.all();
+  Edit* const untaken = untaken_edits_.room_for(edits.size());
+  std::size_t count = 0;
+  if (!edits.empty()) hidden_ = taken;
+  for (const Edit& edit : edits) {
+    if (taken.has(edit.index)) continue;
+    hidden_.add(edit.index, row.values.size);
+    maxima_[edit.index / kTile] = std::max(maxima_[edit.index / kTile], edit.value);
+    untaken[count++] = edit;
+  }
+  const Taken& hidden = edits.empty() ? taken : hidden_;
+  for_parts(row.values, workers, [&](std::size_t first, Values part) {
+    kernels().scan_untaken(part, hidden.in_tile(first), softmax, &maxima_[first], &sums_[first],
+                           nullptr);
+  });
+  kernels().add_edits(untaken, count, softmax, maxima_.data(), sums_.data());
+  sum_up(softmax);
+}
+
+void Tiles::scan_beside(Values row, const Taken& taken, double* untaken_maxima,
+                        const Softmax& softmax, Workers& workers) {
+  resize(count_for(row.size));
+  for_parts(row, workers, [&](std::size_t first, Values part) {
+    kernels().scan_untaken(part, taken.in_tile(first), softmax, &maxima_[first], &sums_[first],
+                           untaken_maxima + first);
+  });
+  sum_up(softmax);
+}
+
+void Tiles::append(double max, double sum, const Softmax& softmax) {
+  resize(count_ + 1);
+  maxima_[count_ - 1] = max;
+  sums_[count_ - 1] = sum;
   rescale(softmax);
 }
 

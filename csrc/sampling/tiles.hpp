@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "sampling/levels.hpp"
-#include "simd/dispatch.hpp"
+#include "sampling/shaped_row.hpp"
 #include "threads/workers.hpp"
 
 namespace sbs {
@@ -22,7 +22,20 @@ inline constexpr const char* kNotFinite = "contain NaN or +inf";
 
 class Tiles {
  public:
+  static std::size_t count_for(std::size_t row_size) {
+    return std::max<std::size_t>(divide_up(row_size, kTile), 1);
+  }
+
   void scan(Values row, const Softmax& softmax, Workers& workers);
+
+  // With the row's edits, and less what is `taken`, which stands for the row's own.
+  void scan(const ShapedRow&, const Taken& taken, const Softmax&, Workers&);
+
+  // Of a whole row, which also gives each tile's maximum less what is taken.
+  void scan_beside(Values row, const Taken&, double* untaken_maxima, const Softmax&, Workers&);
+
+  // Adds a tile that stands for values elsewhere, after a scan that had something taken.
+  void append(double max, double sum, const Softmax&);
 
   // The maxima alone. `total` is then 0, or NaN for an invalid row.
   void scan_maxima(Values row, Workers& workers) { scan(row, {.floor = kInfinity}, workers); }
@@ -66,10 +79,22 @@ class Tiles {
   double max_if_valid() const { return valid() ? max_ : total_; }
 
  private:
+  void resize(std::size_t count);
+
+  void sum_up(const Softmax& softmax) {
+    count_ == 1 ? hold_one(maxima_[0], sums_[0]) : rescale(softmax);
+  }
+
+  // Calls `body(first tile, its values and those of the next few)` on the workers' threads.
+  template <class Body>
+  void for_parts(Values row, Workers&, const Body&);
+
   double max_ = 0, total_ = 0;
   std::size_t count_ = 0;
   std::vector<double> maxima_, sums_;  // padded to whole lines; unused for one tile
   Levels<Sum> weights_;
+  Taken hidden_;  // from the scan of a row with edits
+  Buffer<Edit> untaken_edits_;
 };
 
 // Turns a row's logits into log-probabilities.

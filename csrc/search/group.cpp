@@ -17,7 +17,8 @@ void Group::add(const Input& input, std::uint32_t row) {
   history_.expect(1 + std::size_t{input.k} * input.max_length);
   Prefix root = root_of(input);
   root.row = row;
-  root.status = input.max_length == 0 ? Status::cut_off : Status::live;
+  if (input.max_length == 0)
+    root.status = input.rules->conditioned ? Status::dead_end : Status::cut_off;
   root.node = history_.add({0, kNoNode, input.start_token});
   if (setting_.records_scores) scores_.push_back(root.score);
   depth_ = 0;
@@ -49,8 +50,7 @@ void Group::adopt(const Input& input, std::span<const Prefix> parents, std::size
 void Group::expand(const Logits& logits, Team& team, Workspace& workspace) {
   begin_next();
   for (const Beam& beam : beams_) {
-    Shaper(*inputs_[beam.input].rules, logits, team.workers)
-        .check_vocabulary(prefixes_, beam.begin, beam.end);
+    shaper(beam, logits, team.workers).check_vocabulary(prefixes_, beam.begin, beam.end);
   }
   merge_beams(logits, team, workspace);
 }
@@ -121,7 +121,7 @@ void Group::append(std::span<const Choice> choices, const Beam& beam, const Shap
     ++place;
   }
   history_.truncate(node);
-  if (input.rules->has_stops()) apply_stops(choices, beam, begin);
+  if (input.rules->has_stops() || input.rules->conditioned) settle_endings(choices, beam, begin);
   if (!setting_.records_scores) return;
   for (const Choice& choice : choices) {
     if (choice.index < Choice::kLeaf) scores_.push_back(choice.score);
@@ -131,13 +131,19 @@ void Group::append(std::span<const Choice> choices, const Beam& beam, const Shap
 template void Group::append<false>(std::span<const Choice>, const Beam&, const Shaper&);
 template void Group::append<true>(std::span<const Choice>, const Beam&, const Shaper&);
 
-void Group::apply_stops(std::span<const Choice> choices, const Beam& beam, std::size_t begin) {
+// Applies the stops. In a conditioned search, what ends without being accepted is a dead end.
+void Group::settle_endings(std::span<const Choice> choices, const Beam& beam, std::size_t begin) {
+  const Rules& rules = *inputs_[beam.input].rules;
+  const Status ended_early = rules.conditioned && rules.trie ? Status::dead_end : Status::finished;
   std::size_t no_doubts = 0;
   for (std::size_t place = begin; const Choice& choice : choices) {
     Status& status = next_.status[place];
     const std::uint32_t token = history_[next_.node[place++]].token;
-    if (choice.index >= Choice::kLeaf || status == Status::finished) continue;
-    if (stops(beam, choice.parent, token, no_doubts)) status = Status::finished;
+    if (choice.index == Choice::kFinished) status = ended_early;
+    if (choice.index == kForbidden) status = Status::dead_end;
+    if (choice.index >= kForbidden || status == Status::finished) continue;
+    if (stops(beam, choice.parent, token, no_doubts)) status = ended_early;
+    if (status == Status::cut_off && rules.conditioned) status = Status::dead_end;
   }
 }
 

@@ -84,6 +84,10 @@ class Group {
   const Prefixes& prefixes() const { return prefixes_; }
   const History& history() const { return history_; }
 
+  Shaper shaper(const Beam& beam, const Logits& logits, Workers& workers) const {
+    return {*inputs_[beam.input].rules, logits, history_, workers};
+  }
+
   Verdicts& verdicts() { return verdicts_; }
 
   // Each node's score, if the setting asks for them.
@@ -133,7 +137,7 @@ class Group {
   };
 
   void begin_next();
-  void apply_stops(std::span<const Choice>, const Beam&, std::size_t begin);
+  void settle_endings(std::span<const Choice>, const Beam&, std::size_t begin);
   void free_abandoned_nodes();
   void retire(std::uint32_t input, Prefixes&, std::uint32_t begin, double threshold);
   void mark_committed() noexcept;

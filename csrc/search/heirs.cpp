@@ -10,7 +10,7 @@ bool Heirs::suit(const Group& group, const Beam& beam, const Logits& logits, Wor
   const std::size_t rows = beam.end - beam.begin;
   if (rows < kFewestRows || logits.ragged || logits.first.size <= kTile || rules.truncation.any() ||
       !rules.softmax.is_moderate() ||
-      !Shaper(rules, logits, workers).leaves_rows_raw(group.depth())) {
+      !group.shaper(beam, logits, workers).leaves_rows_raw(group.depth())) {
     return false;
   }
   const Prefixes& parents = group.prefixes();

@@ -9,21 +9,21 @@ namespace sbs {
 // It is shown the children, likeliest first, for as long as it wants more.
 class LikeliestGroup::Intake {
  public:
-  Intake(LikeliestGroup& group, const Beam& beam, const Penalties& penalties, const Logits& logits,
+  Intake(LikeliestGroup& group, const Beam& beam, const Divisors& divisors, const Logits& logits,
          Workers& workers)
       : group_(group),
         beam_(beam),
         input_(group.inputs_[beam.input]),
-        shaper_(*input_.rules, logits, workers),
+        shaper_(group.shaper(beam, logits, workers)),
         parents_(group.prefixes_),
         live_end_(group.first_candidate(beam)),
         is_last_step_(group.depth() + 1 == input_.max_length),
-        penalties_(penalties),
+        divisors_(divisors),
         stopping_(group.options_.stopping),
         kindest_penalty_(stopping_ == Stopping::when_hopeless
-                             ? std::max(penalties.of_children, group.penalty_at(input_.max_length))
-                             : penalties.of_children),
-        prunes_(stopping_ == Stopping::when_hopeless && group.options_.normalize),
+                             ? std::max(divisors.of_children, group.penalty_at(input_.max_length))
+                             : divisors.of_children),
+        prunes_(stopping_ == Stopping::when_hopeless && group.options_.is_bounded(*input_.rules)),
         has_stops_(input_.rules->has_stops()),
         doubts_(group.verdicts().doubts_for(input_.k)),
         candidates_(beam.end - live_end_),
@@ -31,7 +31,7 @@ class LikeliestGroup::Intake {
     group.choices_.clear();
     for (std::uint32_t place = beam.begin; logits.done && place < live_end_; ++place) {
       if (!logits.is_done(parents_.row[place])) continue;
-      group.nominate(parents_[place], Status::finished, penalties.of_parents);
+      group.nominate(parents_[place], Status::finished, divisors.of_parents);
       ++candidates_;
     }
   }
@@ -89,7 +89,7 @@ class LikeliestGroup::Intake {
     group_.append<false>(chosen_, beam_, shaper_);
     if (live_ == 0 && candidates_ == chosen_.size()) {  // the only candidates, and in order
       for (std::uint32_t place = begin; place < next.size(); ++place)
-        next.score[place] /= penalties_.of_children;
+        next.score[place] /= divisors_.of_children;
     } else if (candidates_ > 0) {
       append_candidates(begin);
     }
@@ -98,7 +98,7 @@ class LikeliestGroup::Intake {
 
  private:
   // No score is at or below it.
-  static constexpr double kNothing = std::numeric_limits<double>::quiet_NaN();
+  static constexpr double kNothing = kNaN;
 
   // It drops the live children that cannot matter.
   void append_candidates(std::uint32_t begin) {
@@ -122,7 +122,7 @@ class LikeliestGroup::Intake {
     for (std::uint32_t place = begin, kept = begin; place < next.size(); ++place) {
       const Prefix child = next[place];
       if (!child.live()) {
-        group_.nominate(child, child.status, penalties_.of_children);
+        group_.nominate(child, child.status, divisors_.of_children);
       } else if (kept++ < place) {
         next.set(kept - 1, child);
       }
@@ -136,7 +136,7 @@ class LikeliestGroup::Intake {
   const Prefixes& parents_;
   const std::uint32_t live_end_;
   const bool is_last_step_;
-  const Penalties penalties_;
+  const Divisors divisors_;
   const Stopping stopping_;
   const double kindest_penalty_;  // that the stopping rule grants a live prefix
   const bool prunes_, has_stops_;

@@ -20,8 +20,8 @@ class LikeliestGroup::LikeliestMerge : Merge<LikeliestMerge, RankedRow> {
                  const Logits& logits, Team& team, Workspace& workspace)
       : Merge(group, beam, intake.live_end(), logits, team, workspace, workspace.ranked),
         intake_(intake),
-        softmax_(input_.rules->softmax),
-        normalize_(group.options_.normalize) {}
+        scoring_(group.options_.scoring),
+        is_bounded_(group.options_.is_bounded(*input_.rules)) {}
 
   [[gnu::flatten, gnu::noinline]] void run() { Merge::run(); }
 
@@ -31,9 +31,9 @@ class LikeliestGroup::LikeliestMerge : Merge<LikeliestMerge, RankedRow> {
 
   std::size_t wanted() const { return intake_.wanted(); }
 
-  // Values that are not normalised may exceed 0, so then every row is read.
+  // Where a value may exceed 0, every row is read.
   double bound(std::uint32_t place) const {
-    return normalize_ ? parents_.log_prob[place] : kInfinity;
+    return is_bounded_ ? parents_.log_prob[place] : kInfinity;
   }
 
   static bool wins_tie(const Offer& a, const Offer& b) { return a.parent < b.parent; }
@@ -44,59 +44,38 @@ class LikeliestGroup::LikeliestMerge : Merge<LikeliestMerge, RankedRow> {
 
   void take(const Offer& offer) {
     RankedRow& row = *offer.row;
-    const double log_prob = best_log_prob(row);
-    const std::uint32_t index = row.children.take();
+    const double log_prob = row.best_log_prob();
+    const std::uint32_t index = row.take();
     offer_best(offer.parent, row);
     intake_.consider({offer.score, log_prob, offer.parent, index});
   }
 
   void offer_best(std::uint32_t place, RankedRow& row) {
-    const double log_prob = parents_.log_prob[place] + best_log_prob(row);
-    const bool possible = row.children.best() >= row.floor && log_prob > -kInfinity;
-    if (!possible || intake_.is_hopeless(log_prob)) return release(row);
+    const double log_prob = parents_.log_prob[place] + row.best_log_prob();
+    if (!(log_prob > -kInfinity) || intake_.is_hopeless(log_prob)) return release(row);
     offer({.score = log_prob, .parent = place, .row = &row});
-  }
-
-  double best_log_prob(const RankedRow& row) const {
-    return row.normalizer.log_prob(row.children.best(), softmax_);
   }
 
   bool reads_row(std::uint32_t place) const { return !is_done(place); }
 
   void read(const Prefix& parent, RankedRow& row, Workspace& own) const {
-    // The whole row is normalised, so that a constraint cannot raise a score.
-    const auto scan = [&](const ShapedRow& shaped) {
-      Tiles& tiles = own.tiles;
-      tiles.scan(normalize_ ? shaped.raw : shaped.allowed,
-                 softmax_.with_floor(normalize_ ? shaped.floor : kInfinity), team_.workers);
-      const double max = tiles.max_if_valid();
-      if (!tiles.valid()) return max;
-      row.floor = shaped.floor;
-      row.normalizer = normalize_ ? Normalizer::of(tiles) : Normalizer{};
-      if (normalize_ && shaped.allowed.data != shaped.raw.data) {
-        tiles.scan_maxima(shaped.allowed, team_.workers);
-      }
-      row.children.open(shaped.allowed, tiles);
-      return max;
-    };
-    const auto reads = normalize_ ? Shaper::Reads::raw : Shaper::Reads::allowed;
-    row.fault = shaper_.shape(parent, reads, row.allowed, own.shaping, scan);
+    row.read(shaper_, parent, scoring_, own.shaping, own.tiles, team_.workers);
   }
 
   Intake& intake_;
-  const Softmax& softmax_;
-  const bool normalize_;
+  const RankedRow::Scoring scoring_;
+  const bool is_bounded_;
 };
 
 void LikeliestGroup::merge_beams(const Logits& logits, Team& team, Workspace& workspace) {
-  const Penalties penalties{logits.done ? penalty_at(depth()) : 1, penalty_at(depth() + 1)};
+  const Divisors divisors{logits.done ? penalty_at(depth()) : 1, penalty_at(depth() + 1)};
   nominees_.clear();
   abandon(std::size_t{depth()} * (prefixes_.size() - beams_.size()));
   Sieve* sieve = Sieve::suits(logits) ? &workspace.sieve.get() : nullptr;
-  if (sieve) sieve->scan(*this, logits, options_.normalize);
+  if (sieve) sieve->scan(*this, logits, options_.scoring.normalize);
   for (std::size_t number = 0; number < beams_.size(); ++number) {
     const Beam& beam = beams_[number];
-    Intake intake(*this, beam, penalties, logits, team.workers);
+    Intake intake(*this, beam, divisors, logits, team.workers);
     for (int tries = 0;; ++tries) {
       const auto list =
           sieve ? sieve->shortlist(number, tries, workspace.sampling.top_k) : std::nullopt;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "search/group.hpp"
+#include "search/ranked_row.hpp"
 
 namespace sbs {
 
@@ -17,8 +18,14 @@ class LikeliestGroup final : public Group {
 
   struct Options {
     double length_penalty = 1;
-    bool normalize = true;
+    RankedRow::Scoring scoring = {};
     Stopping stopping = Stopping::when_behind;
+
+    // Whether no child can be likelier than its parent.
+    bool is_bounded(const Rules& rules) const {
+      return scoring.normalize &&
+             (scoring.penalizes_logits || !rules.penalties || !rules.penalties->may_boost);
+    }
   };
 
   LikeliestGroup(const Setting& setting, const Options& options)
@@ -29,7 +36,7 @@ class LikeliestGroup final : public Group {
   class LikeliestMerge;
 
   // What a length divides a log-probability by, now and after the next token.
-  struct Penalties {
+  struct Divisors {
     double of_parents, of_children;
   };
 

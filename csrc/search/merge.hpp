@@ -27,7 +27,7 @@ class Merge {
         parents_(group.prefixes()),
         end_(end),
         logits_(logits),
-        shaper_(*input_.rules, logits, team.workers),
+        shaper_(group.shaper(beam, logits, team.workers)),
         team_(team),
         workspace_(workspace),
         memory_(memory),

@@ -41,7 +41,8 @@ class ResumedGroup::ResumedMerge final : public StochasticMerge<ResumedMerge> {
   bool drawn_before(NodeId a, NodeId b) const { return traces_[a].draw < traces_[b].draw; }
 
   void keep_newest(std::uint32_t place, SampledRow& row) {
-    traces_.push_back({row.children.gumbel(), row.children.row.remaining_share(), row.newest.draw});
+    traces_.push_back(
+        {row.children.gumbel(), row.children.sampler.remaining_share(), row.newest.draw});
     StochasticMerge::keep_newest(place, row);
   }
 
@@ -112,9 +113,10 @@ class ResumedGroup::ResumedMerge final : public StochasticMerge<ResumedMerge> {
     const auto index_of = [&](std::uint32_t token) {
       return shaper_.index_of(parent.state, token);
     };
-    children.row.remove_all(
-        earlier_.children_in_row(drawn, children.row.size(), index_of, own.earlier_children),
-        own.sampling);
+    children.sampler.remove_all(earlier_.children_in_row(drawn, children.sampler.row.values.size,
+                                                         index_of, own.earlier_children),
+                                own.sampling);
+    if (earlier_.has_forbidden_child(drawn)) children.sampler.remove(kForbidden, own.sampling);
     children.start(parent.log_prob, parent.noise, earlier_.next_gumbel(drawn),
                    earlier_.child_count(drawn));
   }
@@ -148,8 +150,7 @@ void ResumedGroup::merge_beams(const Logits& logits, Team& team, Workspace& work
     for (const Choice& choice : best->choices) {
       if (choice.index < Choice::kLeaf) traces_.push_back(siblings.trace_next(choice.parent));
     }
-    const Input& input = inputs_[beam.input];
-    append<true>(best->choices, beam, Shaper(*input.rules, logits, team.workers));
+    append<true>(best->choices, beam, shaper(beam, logits, team.workers));
     close(beam, best->threshold);
   }
 }

@@ -28,7 +28,7 @@ void Sieve::scan(const Group& group, const Logits& logits, bool normalize) {
     const Rules& rules = *input.rules;
     const Softmax* softmax = &rules.softmax_for(matrix.first.dtype);
     const std::uint32_t begin = count;
-    if (!rules.constraint && rules.softmax.is_moderate() &&
+    if (!rules.shapes_rows() && rules.softmax.is_moderate() &&
         beam.end - beam.begin <= kMostRowsOfBeam) {
       for (auto place = beam.begin; place < beam.end && parents.status[place] == Status::live;
            ++place) {

@@ -31,13 +31,12 @@ void StochasticGroup::merge_beams(const Logits& logits, Team& team, Workspace& w
   if (waves) waves->draw(*this, logits, team.workers, workspace);
   for (std::size_t number = 0; number < beams_.size(); ++number) {
     const Beam& beam = beams_[number];
-    const Input& input = inputs_[beam.input];
     std::optional<Selection> best = waves ? waves->select(number, keeps_dead_ends_) : std::nullopt;
     if (!best && Heirs::suit(*this, beam, logits, team.workers)) {
       best = workspace.heirs.get().select(*this, beam, logits, workspace.tiles, team.workers);
     }
     if (!best) best = FreshMerge(*this, beam, logits, team, workspace).run();
-    append<true>(best->choices, beam, Shaper(*input.rules, logits, team.workers));
+    append<true>(best->choices, beam, shaper(beam, logits, team.workers));
     close(beam, best->threshold);
     abandon(depth() * best->overtaken_parents);
   }
@@ -55,9 +54,9 @@ void StochasticGroup::cut_off_beams() {
 }
 
 double StochasticGroup::nanoseconds_per_row(const Input& input, const Logits& logits) const {
-  // Under a constraint only the allowed logits are read, and there are seldom many.
-  return row_nanoseconds(input.rules->constraint ? std::min<std::size_t>(logits.first.size, kTile)
-                                                 : logits.first.size);
+  // Under a trie only the allowed logits are read, and there are seldom many.
+  return row_nanoseconds(input.rules->gathers() ? std::min<std::size_t>(logits.first.size, kTile)
+                                                : logits.first.size);
 }
 
 }  // namespace sbs

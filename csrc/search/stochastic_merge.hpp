@@ -93,13 +93,12 @@ class StochasticGroup::StochasticMerge : protected Merge<Source, SampledRow> {
   }
 
   void read(const Prefix& parent, SampledRow& row, Workspace& own) {
-    RowSampler& sampler = row.children.row;
+    RowSampler& sampler = row.children.sampler;
     const Rules& rules = *input_.rules;
-    const auto open = [&, &workers = this->team_.workers](const ShapedRow& shaped) {
-      return sampler.open(shaped.allowed, rules.softmax, shaped.floor, rules.truncation,
-                          shaped.banned, own.sampling, workers);
+    const auto open = [&] {
+      return sampler.open(rules.softmax, rules.truncation, own.sampling, this->team_.workers);
     };
-    row.fault = shaper_.shape(parent, Shaper::Reads::allowed, row.allowed, own.shaping, open);
+    row.fault = shaper_.shape(parent, shaper_.for_sampling(), sampler.row, own.shaping, open);
     if (row.fault) return;
     source().start(parent, row.children, own);
     row.dead_end = sampler.empty();
@@ -109,7 +108,7 @@ class StochasticGroup::StochasticMerge : protected Merge<Source, SampledRow> {
   void draw(SampledRow& row, Workspace& own) {
     ChildStream& children = row.children;
     const std::uint32_t index = children.draw(own.sampling);
-    row.newest = {children.gumbel(), children.row.log_prob(index), index, children.draws()};
+    row.newest = {children.gumbel(), children.sampler.log_prob(index), index, children.draws()};
     children.advance(index, source().irrelevant(), own.sampling);
   }
 

@@ -13,8 +13,7 @@ Waves::Waves() : firsts_{}, laters_{} {
 
 bool Waves::suit(const Group& group, const Logits& logits) {
   if (logits.ragged || logits.first.size == 0 || group.prefixes().size() == 1) return false;
-  return logits.first.size <= kTile ||
-         group.inputs()[group.beams().front().input].rules->constraint;
+  return logits.first.size <= kTile || group.inputs()[group.beams().front().input].rules->gathers();
 }
 
 void Waves::draw(const Group& group, const Logits& logits, Workers& workers, Workspace& workspace,
@@ -37,6 +36,7 @@ std::optional<Selection> Waves::select(std::size_t beam, bool keeps_dead_ends) {
 }
 
 void Waves::plan(const Group& group) {
+  group_ = &group;
   beams_ = group.beams();
   parents_ = &group.prefixes();
   depth_ = group.depth();
@@ -49,8 +49,8 @@ void Waves::plan(const Group& group) {
   for (std::size_t number = 0; number < beams_.size(); ++number) {
     const Input& input = group.inputs()[beams_[number].input];
     const Rules& rules = *input.rules;
-    const bool is_fit = rules.softmax.is_moderate() && (row.size <= kTile || rules.constraint) &&
-                        (!siblings_ || siblings_->is_fresh[number]);
+    const bool is_fit = rules.softmax.is_moderate() && (row.size <= kTile || rules.trie) &&
+                        !rules.conditioned && (!siblings_ || siblings_->is_fresh[number]);
     Entrant& entrant = entrants_[number];
     entrant = {Contest(beams_[number], input.k, *parents_, room), &rules,
                &rules.softmax_for(row.dtype), !is_fit, false};
@@ -67,7 +67,7 @@ void Waves::plan(const Group& group) {
   // Local copies, since the compiler cannot tell that the loop's stores leave the originals alone.
   const Logits logits = *logits_;
   const PrefixColumns parents = *parents_;
-  const Shaper shaper(*entrant.rules, *logits_, *workers_);
+  const Shaper shaper = group_->shaper(beams_[beam], *logits_, *workers_);
   const bool is_raw = shaper.leaves_rows_raw(depth_);
   const std::uint32_t end = beams_[beam].end;
   for (std::uint32_t place = beams_[beam].begin; place < end && !entrant.is_left_to_merge;) {
@@ -102,12 +102,14 @@ void Waves::plan(const Group& group) {
 [[gnu::noinline]] bool Waves::shape_row(const Shaper& shaper, std::uint32_t place,
                                         std::size_t lane) {
   Holdings& holdings = *firsts_.holdings[lane];
-  const ShapedRow row = shaper.row_of((*parents_)[place], holdings.allowed, *shaping_);
-  if (row.allowed.size == 0 || row.allowed.size > kTile || !row.bans_only_numbers()) return false;
-  firsts_.rows[lane].logits = row.allowed;
-  if (row.banned.empty()) return true;
-  std::ranges::fill(holdings.taken, 0);
-  for (const std::uint32_t index : row.banned) Taken::add(holdings.taken, index);
+  ShapedRow& row = holdings.row;
+  const bool is_filled = shaper.fill((*parents_)[place], shaper.for_sampling(), row, *shaping_);
+  if (!is_filled || row.values.size == 0 || row.values.size > kTile) return false;
+  // Even without an edit, since the lanes must have one dtype.
+  if (shaper.rules().penalties) row.flatten(shaping_->values);
+  firsts_.rows[lane].logits = row.values;
+  if (row.taken.empty()) return true;
+  std::copy_n(row.taken.in_tile(0), kLine, holdings.taken);
   firsts_.rows[lane].taken = holdings.taken;
   return true;
 }

@@ -4,7 +4,6 @@
 // Streams run side by side, whichever beam they belong to, until each falls below its beam's bar.
 #pragma once
 
-#include "sampling/taken.hpp"
 #include "sampling/truncation.hpp"
 #include "search/contest.hpp"
 #include "search/siblings.hpp"
@@ -39,7 +38,7 @@ class Waves {
   struct Holdings {
     Softmax truncated;
     std::uint16_t taken[kLine];
-    Buffer<double> allowed;
+    ShapedRow row;
   };
 
   // Streams, and whose they are.
@@ -59,6 +58,7 @@ class Waves {
   void go_on(Wave& from, std::size_t lane, std::uint64_t draws);
 
   // Of the current step:
+  const Group* group_;
   std::span<const Beam> beams_;
   const Prefixes* parents_;
   const Logits* logits_;

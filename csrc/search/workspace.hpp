@@ -7,21 +7,16 @@
 #include "constraints/shaper.hpp"
 #include "sampling/child_stream.hpp"
 #include "sampling/perturbed_row.hpp"
-#include "sampling/row_ranker.hpp"
 #include "search/heap.hpp"
 #include "search/heirs.hpp"
+#include "search/ranked_row.hpp"
 #include "search/sieve.hpp"
 #include "search/waves.hpp"
 
 namespace sbs {
 
-// A parent's row once it has been read. `fault` says what is wrong with it, if anything.
-struct OpenRow {
-  Buffer<double> allowed;
-  const char* fault = nullptr;
-};
-
-struct SampledRow : OpenRow {
+// A parent's row once it has been read.
+struct SampledRow {
   struct Child {
     double gumbel, log_prob;
     std::uint32_t index, draw;
@@ -29,12 +24,7 @@ struct SampledRow : OpenRow {
   ChildStream children;
   Child newest;
   bool dead_end;
-};
-
-struct RankedRow : OpenRow {
-  RowRanker children;
-  Normalizer normalizer;
-  double floor;
+  const char* fault = nullptr;  // what is wrong with it, if anything
 };
 
 // A child that waits its turn in the merge.

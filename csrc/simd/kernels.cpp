@@ -3,6 +3,7 @@
 
 #include "simd/attention_kernels.hpp"
 #include "simd/block_kernels.hpp"
+#include "simd/edit_kernels.hpp"
 #include "simd/gumbel_kernels.hpp"
 #include "simd/perturb_kernels.hpp"
 #include "simd/selection_kernels.hpp"
@@ -18,6 +19,9 @@ extern const Kernels SBS_KERNELS = {
     .short_rows = SBS_SHORT_ROW_KERNELS,
     .registers_per_line = Line<float>::kParts,
     .scan = scan,
+    .scan_untaken = scan_untaken,
+    .add_edits = add_edits,
+    .apply_edits = apply_edits,
     .rescale = rescale,
     .weigh = weigh,
     .drop = drop,

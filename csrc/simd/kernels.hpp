@@ -51,6 +51,23 @@ template <class T>
 // Bit c of entry l is set when the value in line l, column c of a tile has been taken.
 using TakenLines = const std::uint16_t*;
 
+// A value that stands in for one of a row's. It is a float's, unless the row has doubles.
+struct Edit {
+  static constexpr std::uint32_t kNone = 0xffffffff;
+
+  std::uint32_t index;
+  std::uint32_t next;  // in its tile's list
+  double value;
+};
+
+// A row, or its tiles from one on.
+struct EditedValues {
+  Values values;
+  TakenLines taken;                  // for whole tiles; may be null
+  const std::uint32_t* first_edits;  // of each tile; may be null
+  const Edit* edits;
+};
+
 struct TileWeights {
   alignas(64) std::byte weights[kTile * sizeof(double)];  // `lines` lines of `dtype`
   alignas(64) double columns[kLine];                      // the sum of each
@@ -129,6 +146,15 @@ struct Kernels {
   // Each tile's maximum, and the sum of its weights relative to that. NaN or +inf in a tile makes
   // its sum NaN.
   void (*scan)(Values row, const Softmax&, double* maxima, double* sums);
+  // The same less what is taken. In a tile with something taken, the maximum is at least what
+  // `maxima` held. Given `untaken_maxima`, only those are less what is taken.
+  void (*scan_untaken)(Values row, TakenLines taken, const Softmax&, double* maxima, double* sums,
+                       double* untaken_maxima);
+  // Adds the weight of each edit to its tile's sum.
+  void (*add_edits)(const Edit*, std::size_t count, const Softmax&, const double* maxima,
+                    double* sums);
+  // A copy in floats or doubles, with -inf for what is taken. `out` has room for whole lines.
+  Values (*apply_edits)(const EditedValues&, void* out);
   // Puts `count` tile sums, padded to whole lines, on the scale of the highest maximum; returns it.
   double (*rescale)(const double* maxima, const double* sums, std::size_t count, const Softmax&,
                     double* weights);

@@ -57,7 +57,29 @@ struct Line {
 
   XSIMD_INLINE void mask(std::uint32_t columns) { set(columns, kMasked<Real>); }
 
+  XSIMD_INLINE void mask_by(const std::uint16_t* columns) {
+#if defined(SBS_ISA_avx512)
+    if constexpr (sizeof(Real) == 4) {
+      __mmask16 lanes;  // GCC would load it through an integer register, a tenth of a masked scan
+      asm("kmovw %1, %0" : "=k"(lanes) : "m"(*columns));
+      parts[0] = _mm512_mask_blend_ps(lanes, parts[0], Batch<Real>(kMasked<Real>));
+      return;
+    }
+#endif
+    mask(*columns);
+  }
+
   XSIMD_INLINE void set(std::uint32_t columns, Real value) {
+#if defined(SBS_ISA_avx2)
+    if constexpr (sizeof(Real) == 4) {  // xsimd looks up two lanes at a time
+      for (int p = 0; p < 2; ++p) {
+        const Batch<int> to_sign = Batch<int>(31, 30, 29, 28, 27, 26, 25, 24) - 8 * p;
+        const __m256i signs = _mm256_sllv_epi32(_mm256_set1_epi32(columns), to_sign);
+        parts[p] = _mm256_blendv_ps(parts[p], Batch<Real>(value), _mm256_castsi256_ps(signs));
+      }
+      return;
+    }
+#endif
     for (std::size_t p = 0; p < kParts; ++p) {
       const std::uint32_t lanes = (columns >> p * kLanes<Real>)&((1u << kLanes<Real>)-1);
       parts[p] = xsimd::select(xsimd::batch_bool<Real, Arch>::from_mask(lanes), Batch<Real>(value),

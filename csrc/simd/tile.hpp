@@ -13,7 +13,7 @@ XSIMD_INLINE Line<Real> stage(const Element* from, std::size_t size, std::size_t
                               TakenLines taken, Real* to) {
   auto highest = Line<Real>::filled(kMasked<Real>);
   const auto keep = [&](std::size_t l, Line<Real> line) {
-    if (taken) line.mask(taken[l]);
+    if (taken) line.mask_by(taken + l);
     line.store(to + l * kLine);
     highest.raise_to(line);
   };

@@ -9,6 +9,7 @@
 namespace sbs {
 
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
+inline constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
 enum class DType : std::uint32_t { float16, bfloat16, float32, float64 };
 

@@ -6,7 +6,7 @@ namespace sbs {
 namespace {
 
 // In place of a group's best Gumbel until it is refreshed.
-constexpr double kStale = std::numeric_limits<double>::quiet_NaN();
+constexpr double kStale = kNaN;
 
 // Calls `turn(0 or 1)` for each step from a first child down to child number `draw`.
 template <class Turn>
@@ -111,6 +111,7 @@ NodeId DrawnTree::add_child(NodeId parent, Node node, const Trace& trace) {
   const NodeId id = history_.add(node);
   branches_.push_back({.best_in_group = kStale, .draw = draw});
   mark_way_to(parent, draw) = id;
+  branches_[parent].has_forbidden_child |= node.token == kForbidden;
   branches_[parent].next_gumbel = trace.sibling_gumbel;
   branches_[parent].next_share = trace.sibling_share;
   return id;

@@ -4,7 +4,7 @@
 #include <array>
 #include <unordered_map>
 
-#include "sampling/taken.hpp"
+#include "sampling/shaped_row.hpp"
 #include "tree/prefixes.hpp"
 
 namespace sbs {
@@ -49,6 +49,7 @@ class DrawnTree {
 
   std::uint32_t draw(NodeId id) const { return branches_[id].draw; }
   std::uint32_t child_count(NodeId id) const { return branches_[id].child_count; }
+  bool has_forbidden_child(NodeId id) const { return branches_[id].has_forbidden_child; }
   NodeId first_child(NodeId id) const { return branches_[id].first_child; }
   std::array<NodeId, 2> subgroups(NodeId id) const { return branches_[id].subgroups; }
   double best_in_group(NodeId id) const {
@@ -84,6 +85,7 @@ class DrawnTree {
     NodeId first_child = kNoNode;
     std::array<NodeId, 2> subgroups = {kNoNode, kNoNode};
     std::uint32_t child_count = 0, draw = 0;
+    bool has_forbidden_child = false;
   };
 
   // Kept where listing the children afresh would cost more than reading the row.

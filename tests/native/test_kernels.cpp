@@ -148,10 +148,10 @@ TEST(extreme_random_bits) {
       logits[size / 2] = 0;
       SamplingScratch scratch;
       Workers workers(1);
-      RowSampler row;
-      CHECK(!std::isnan(row.open({logits.data(), size, DType::float32}, softmax, softmax.floor, {},
-                                 {}, scratch, workers)));
-      CHECK(row.draw([&](std::size_t) { return to_uniform(bits); }, scratch) == size / 2);
+      RowSampler sampler;
+      sampler.row.reset({logits.data(), size, DType::float32}, softmax.floor);
+      CHECK(!std::isnan(sampler.open(softmax, {}, scratch, workers)));
+      CHECK(sampler.draw([&](std::size_t) { return to_uniform(bits); }, scratch) == size / 2);
       CHECK(std::isfinite(Gumbel::inverse_cdf(to_uniform(bits))));
     }
   }

@@ -121,7 +121,7 @@ TEST(threads_share_a_trie) {
   const auto trie = cube_trie(1000);
   for (const auto& [inputs, k] : {std::pair{30u, 200u}, {1u, 9000u}}) {
     for (const bool stochastic : {true, false}) {
-      const Options options{.count = inputs, .k = k, .max_length = 3, .constraint = trie};
+      const Options options{.count = inputs, .k = k, .max_length = 3, .trie = trie};
       CHECK(ignores_threads(stochastic, options, sliding(logits, 30'000)));
     }
   }
@@ -132,8 +132,7 @@ TEST(a_sampler_on_threads_draws_what_one_search_does) {
   const Logits same_rows{{logits.data(), logits.size(), DType::float32}, 0};
   for (const auto& trie : {std::shared_ptr<const TrieView>(), cube_trie(600)}) {
     for (const std::size_t inputs : {1, 8}) {
-      const Options options{
-          .count = inputs, .k = 600, .max_length = 3, .constraint = trie, .threads = 4};
+      const Options options{.count = inputs, .k = 600, .max_length = 3, .trie = trie, .threads = 4};
       Rounds rounds(seeded(options));
       int count = 0;
       for (; const auto round = rounds.start_round(600, 200); ++count) {

@@ -71,7 +71,8 @@ TEST(lanes_draw_what_a_stream_by_itself_does) {
       lanes.parent_log_prob[r] = -0.5 * r;
       lanes.gumbel[r] = lanes.parent_log_prob[r] + r % 5;
       lanes.bar[r] = lanes.gumbel[r] - 1 - r % 3;
-      alone[r].row.open(rows[r].logits, softmax, softmax.floor, {}, {}, scratch, workers);
+      alone[r].sampler.row.reset(rows[r].logits, softmax.floor);
+      alone[r].sampler.open(softmax, {}, scratch, workers);
       alone[r].start(lanes.parent_log_prob[r], lanes.noise[r], lanes.gumbel[r]);
     }
     for (int draw = 0; draw < 5; ++draw) {
@@ -79,11 +80,11 @@ TEST(lanes_draw_what_a_stream_by_itself_does) {
                                                                                       rows.size());
       for (std::size_t r = 0; r < rows.size(); ++r) {
         ChildStream& stream = alone[r];
-        CHECK((lanes.weight_left[r] == 0) == stream.row.empty());
-        if (stream.row.empty()) continue;
+        CHECK((lanes.weight_left[r] == 0) == stream.sampler.empty());
+        if (stream.sampler.empty()) continue;
         const std::uint32_t index = stream.draw(scratch);
         CHECK(lanes.index[r] == index && lanes.gumbel[r] == stream.gumbel());
-        CHECK(lanes.log_prob[r] == stream.row.log_prob(index));
+        CHECK(lanes.log_prob[r] == stream.sampler.log_prob(index));
         stream.advance(index, -kInfinity, scratch);
         CHECK(stream.gumbel() < lanes.bar[r] || !(lanes.lead[r] < 0));
         Taken::add(taken[r], index);
