@@ -8,6 +8,7 @@ import numpy as np
 from . import _checks, _core
 from ._arrays import Floats, Ints
 from ._beams import StepFunction
+from ._collector import Collector, Key
 from ._columns import Columns
 from ._driver import Driver
 from ._guard import Guard
@@ -23,8 +24,15 @@ _LATER_DRAW = (
     "use sampler.samples, which holds them all"
 )
 _PASSED_OVER = (
-    "iteration has passed over a dead end, so the number of draws depends on what was drawn and "
-    "the weights would be biased; take a fixed number with draw"
+    "iteration or collect has passed over a draw, so the number of draws depends on what was drawn "
+    "and the weights would be biased; take a fixed number with draw"
+)
+_COLLECTED = (
+    "collect stops on what it has drawn, so it has no weights; take a fixed number with draw"
+)
+_MOSTLY_FORBIDDEN = (
+    ". A conditioned sampler suits a model that mostly obeys its constraint; one that does not "
+    "meets dead end after dead end"
 )
 
 
@@ -70,6 +78,48 @@ class Rounds:
 
         return self._all_or_nothing(take)
 
+    def collect(self, n: PerInput[int], key: Key | None, max_draws: int | None) -> Any:
+        """Hand out draws until n of them are sequences with distinct keys, and return those."""
+        options, core = self._options, self._core
+        counts = _checks.per_input("n", n, options.batch, _draws, np.int64)
+        if key is not None and not callable(key):
+            raise TypeError(f"key must be a function of a sequence, not {type(key).__name__}")
+        most = (
+            1000 * counts
+            if max_draws is None
+            else _checks.integer("max_draws", max_draws, 1, 2**62)
+        )
+
+        def take() -> Any:
+            each = np.stack(np.broadcast_arrays(range(options.count), counts, self._given, most), 1)
+            collectors = [
+                Collector(index, count, key, given, core.found(index) + new)
+                for index, count, given, new in each.tolist()
+            ]
+            while True:
+                for index, collector in enumerate(collectors):
+                    collector.read(core, core.found(index))
+                if not self._find(np.array([collector.wanted for collector in collectors])):
+                    return self._hand_out(collectors, each[:, 3].tolist())
+
+        return self._all_or_nothing(take)
+
+    def _hand_out(self, collectors: list[Collector], max_draws: list[int]) -> Any:
+        options, end = self._options, np.array([collector.end for collector in collectors], int)
+        found = self._core.results_of([collector.draws for collector in collectors], end)
+        for index, collector in enumerate(collectors):
+            if collector.missing and found["thresholds"][index] > -np.inf:
+                whose = "" if options.batch is None else f" for input {index}"
+                raise RuntimeError(
+                    f"collect still lacks {collector.missing:,} sequences{whose} after "
+                    f"max_draws={max_draws[index]:,} new draws; nothing is lost, and another call "
+                    f"goes on from here{_MOSTLY_FORBIDDEN if options.is_conditioned else ''}"
+                )
+        self._given = end.item() if options.batch is None else end
+        self._has_passed_over |= any(collector.has_passed_over for collector in collectors)
+        columns = Columns(**found, seeds=options.seeds, why_no_weights=[_COLLECTED] * len(end))
+        return samples_of(columns, options.batch)
+
     def iterate(self, read: Callable[[_core.Rounds, int], Output | None]) -> Iterator[Output]:
         """Hand out one input's sequences singly. `read` gives a draw, or None for a dead end."""
 
@@ -111,12 +161,16 @@ class Rounds:
         self._find(self._given + min(_FIRST_ROUND + self._given, _USUAL_ROUND, self._largest_round))
         return not self._has_given_all
 
-    def _find(self, wanted: int | Ints) -> None:
+    def _find(self, wanted: int | Ints) -> bool:
+        """Run rounds until there are this many draws, or no more. Say whether any was needed."""
+        has_run = False
         while (search := self._core.start_round(wanted, self._largest_round)) is not None:
             if self._on_all_given and self._has_given_all:
                 self._on_all_given()
             Driver(search, self._options).run(self._step)
             self._core.absorb_round()
+            has_run = True
+        return has_run
 
     def _all_or_nothing(self, take: Callable[[], Output]) -> Output:
         before = None

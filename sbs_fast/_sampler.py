@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import Generic, Unpack, cast, overload
 
-from . import _core
+from . import _checks, _core
 from ._arrays import Floats, Ints
 from ._beams import StepFunction
+from ._collector import Key
 from ._driver import check_step
 from ._kinds import Mass, Sampled
 from ._native import NativeStep
@@ -24,6 +25,9 @@ class Sampler(Generic[Sampled, Mass]):
     again. The options are those of `stochastic_beam_search`, less `record_tree`. With `batch`,
     `draw`, `samples` and `remaining_mass` have one entry for each input. `max_rows` bounds the
     rows of a call of `step`; a larger draw takes several rounds.
+
+    With `conditioned=True`, what the constraint forbids at a prefix is a dead end instead of being
+    shared out, so that the sequences are a sample from the model given the constraint.
     """
 
     @overload
@@ -34,6 +38,7 @@ class Sampler(Generic[Sampled, Mass]):
         max_length: int,
         batch: None = None,
         max_rows: int | None = None,
+        conditioned: bool = False,
         **keywords: Unpack[SamplingKeywords],
     ) -> None: ...
     @overload
@@ -44,6 +49,7 @@ class Sampler(Generic[Sampled, Mass]):
         max_length: PerInput[int],
         batch: int,
         max_rows: int | None = None,
+        conditioned: bool = False,
         **keywords: Unpack[SamplingKeywords],
     ) -> None: ...
     def __init__(
@@ -57,6 +63,7 @@ class Sampler(Generic[Sampled, Mass]):
         min_p: PerInput[float | None] = None,
         batch: int | None = None,
         max_rows: int | None = None,
+        conditioned: bool = False,
         **common: Unpack[Common],
     ) -> None:
         check_step(step)
@@ -64,6 +71,7 @@ class Sampler(Generic[Sampled, Mass]):
             raise ValueError("record_tree is for a single search, not for a Sampler")
         options = Options(
             1,
+            _checks.flag("conditioned", conditioned),
             max_length=max_length,
             seed=seed,
             top_k=top_k,
@@ -82,6 +90,22 @@ class Sampler(Generic[Sampled, Mass]):
         own; `samples` has them for all the draws together.
         """
         return self._rounds.draw(n, lambda samples: cast(Sampled, samples))
+
+    def collect(
+        self, n: PerInput[int], *, key: Key | None = None, max_draws: int | None = None
+    ) -> Sampled:
+        """Draw until there are n sequences with distinct keys, or the tree is exhausted.
+
+        The keys are an exact sample without replacement. The result has no weights.
+
+        Args:
+            n: How many to return. It may differ by input.
+            key: Maps a sequence's tokens to what it means, or to None to pass over it. Dead ends
+                are always passed over.
+            max_draws: After this many new draws for an input, by default 1,000 n, it raises
+                `RuntimeError` and hands out nothing. Another call picks up the work.
+        """
+        return cast(Sampled, self._rounds.collect(n, key, max_draws))
 
     def __iter__(self) -> Iterator[Ints]:
         """Yield sequences one at a time until the tree is exhausted, passing over dead ends.

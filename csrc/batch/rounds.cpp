@@ -43,6 +43,22 @@ std::vector<Outcome> Rounds::outcomes(const Counts& begin, const Counts& end) co
   return outcomes;
 }
 
+std::vector<Outcome> Rounds::outcomes(const Lists& draws, const Counts& end,
+                                      std::vector<Leaf>& room) const {
+  std::vector<Outcome> chosen = outcomes(0, end);
+  room.clear();
+  for (std::size_t i = 0; i < chosen.size(); ++i) {
+    for (const std::size_t draw : draws.at(i)) {
+      if (draw >= chosen[i].leaves.size()) throw std::invalid_argument("no such draw");
+      room.push_back(chosen[i].leaves[draw]);
+    }
+  }
+  for (std::size_t i = 0, first = 0; i < chosen.size(); first += draws[i++].size()) {
+    chosen[i].leaves = std::span(room).subspan(first, draws[i].size());
+  }
+  return chosen;
+}
+
 bool Rounds::has_more_than(const Counts& counts) const {
   for (std::size_t i = 0; i < trees_.size(); ++i) {
     if (trees_[i].threshold_after(counts[i]) > -kInfinity) return true;

@@ -25,6 +25,11 @@ class Rounds {
   // Each input's draws from `begin` to `end`, or those that there are.
   std::vector<Outcome> outcomes(const Counts& begin, const Counts& end) const;
 
+  // The same for listed draws, which `room` is to hold. The thresholds are those after `end`.
+  using Lists = std::vector<std::vector<std::size_t>>;
+  std::vector<Outcome> outcomes(const Lists& draws, const Counts& end,
+                                std::vector<Leaf>& room) const;
+
   bool has_more_than(const Counts&) const;
 
  private:

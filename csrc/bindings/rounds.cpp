@@ -11,9 +11,9 @@ Rounds::Counts counts(const Rounds& rounds, py::handle value) {
   return per_input<std::uint64_t>(value, rounds.trees().size());
 }
 
-const DrawnTree& only_tree(const Rounds& rounds) {
-  require(rounds.trees().size() == 1, "the sampler must have one input");
-  return rounds.trees().front();
+const DrawnTree& tree_of(const Rounds& rounds, std::size_t input) {
+  require(input < rounds.trees().size(), "no such input");
+  return rounds.trees()[input];
 }
 
 const Leaf& leaf_of(const DrawnTree& tree, std::size_t draw) {
@@ -30,16 +30,17 @@ py::array_t<std::int64_t> tokens_of(const DrawnTree& tree, const Leaf& leaf) {
 }
 
 // These give None for a dead end.
-py::object sequence(const Rounds& rounds, std::size_t draw) {
-  const Leaf& leaf = leaf_of(only_tree(rounds), draw);
+py::object sequence(const Rounds& rounds, std::size_t draw, std::size_t input) {
+  const DrawnTree& tree = tree_of(rounds, input);
+  const Leaf& leaf = leaf_of(tree, draw);
   if (leaf.status == Status::dead_end) return py::none();
-  return tokens_of(only_tree(rounds), leaf);
+  return tokens_of(tree, leaf);
 }
 
 py::object describe_leaf(const Rounds& rounds, std::size_t draw) {
-  const Leaf& leaf = leaf_of(only_tree(rounds), draw);
+  const Leaf& leaf = leaf_of(tree_of(rounds, 0), draw);
   if (leaf.status == Status::dead_end) return py::none();
-  const auto tokens = tokens_of(only_tree(rounds), leaf);
+  const auto tokens = tokens_of(tree_of(rounds, 0), leaf);
   return py::dict("id"_a = id_of(std::span(tokens.data(), leaf.length)),
                   "log_prob"_a = leaf.log_prob, "gumbel"_a = leaf.score);
 }
@@ -72,15 +73,27 @@ void bind_rounds(py::module_& module) {
           },
           "begin"_a, "end"_a)
       .def(
+          "results_of",
+          [](const Rounds& rounds, const Rounds::Lists& draws, py::handle end) {
+            std::vector<Leaf> room;
+            return export_results(rounds.outcomes(draws, counts(rounds, end), room));
+          },
+          "draws"_a, "end"_a)
+      .def(
           "has_more_than",
           [](const Rounds& rounds, py::handle draws) {
             return rounds.has_more_than(counts(rounds, draws));
           },
           "draws"_a)
       .def("masses_after", &masses_after, "draws"_a)
-      .def("found", [](const Rounds& rounds) { return only_tree(rounds).leaves().size(); })
+      .def(
+          "found",
+          [](const Rounds& rounds, std::size_t input) {
+            return tree_of(rounds, input).leaves().size();
+          },
+          "input"_a = 0)
       .def("leaf", &describe_leaf, "draw"_a)
-      .def("sequence", &sequence, "draw"_a);
+      .def("sequence", &sequence, "draw"_a, "input"_a = 0);
 }
 
 }  // namespace sbs
