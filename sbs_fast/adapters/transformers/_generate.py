@@ -13,7 +13,7 @@ from ... import _checks
 from ..._likeliest import beam_search, greedy_search
 from ..._seeds import Seeds
 from ..._stochastic import stochastic_beam_search
-from ._grid import ProcessedStep, Trail, along
+from ._grid import ProcessedStep
 from ._inputs import default_positions
 from ._model import accepts
 from ._processors import (
@@ -23,6 +23,7 @@ from ._processors import (
 from ._refusals import check_config, check_counts, check_withheld_arguments
 from ._row_state import refuse_known_stateful
 from ._step import ModelStep
+from ._trail import Trail, along
 
 
 @dataclass
