@@ -216,10 +216,12 @@ def test_stopping_criteria_end_a_sample_as_an_end_token_does(model, outputs):
 def test_stopping_criteria_in_greedy_and_beam_search(model):
     options = {"stopping_criteria": [AfterHighToken()]}
     assert torch.equal(ours(model, **options), theirs(model, **options))
-    best = ours(model, num_beams=4, num_return_sequences=4, **options)[:, prompt_width(model) :]
-    follows_a_stop = (best[:, :-1] > 35).cumsum(dim=1) > 0
-    assert follows_a_stop.any()
-    assert (best[:, 1:][follows_a_stop] == PAD).all()
+    beams = {"num_beams": 4, "num_return_sequences": 4}
+    best = ours(model, **beams, **options)
+    assert (best[:, prompt_width(model) : -1] > 35).any()
+    assert torch.equal(best, ours(model, eos_token_id=[*ENDS, *range(36, VOCABULARY)], **beams))
+    assert torch.equal(best, theirs(model, **beams, **options))
+    assert torch.equal(best, ours(model, **beams, **options, **EVERYTHING).sequences)
 
 
 @pytest.mark.parametrize("search", [{}, {"num_beams": 2}, {"do_sample": True, "seed": 1}], ids=str)

@@ -1,5 +1,7 @@
 """The transformers adapter on real models."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -9,7 +11,7 @@ pytest.importorskip("transformers")
 
 import torch
 import transformers
-from pretrained import DISTILGPT2, SMOLLM2, load, tokenize
+from pretrained import DISTILGPT2, SMOLLM2, TEXTS, load, tokenize
 from torch_checks import assert_scored_right, batch_for, listed, padded
 
 from sbs_fast.adapters.transformers import generate, model_step
@@ -93,6 +95,37 @@ def test_stop_strings_as_a_criterion():
     texts = tokenizer.batch_decode(sequences, skip_special_tokens=True)
     assert sum(text.endswith(" the") for text in texts) >= 2
     assert not any(" the " in text for text in texts)
+
+
+@pytest.mark.parametrize("text", [*TEXTS, "I think that", "The results were", "He said no"])
+def test_a_criterion_on_a_full_stop_gives_the_n_best_list_of_that_end_token(text):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(DISTILGPT2)
+    stop, end = tokenizer.convert_tokens_to_ids("."), tokenizer.eos_token_id
+    options = tokenizer(text, return_tensors="pt") | {"pad_token_id": end, "max_new_tokens": 20}
+    run = partial(load(DISTILGPT2).generate, **options, num_beams=3, num_return_sequences=3)
+    criteria = [lambda input_ids, scores, **_: input_ids[:, -1] == stop]
+    found = run(custom_generate=generate, stopping_criteria=criteria)
+    assert torch.equal(found, run(custom_generate=generate, eos_token_id=[end, stop]))
+    assert torch.equal(found, run(stopping_criteria=criteria))
+
+
+@pytest.mark.parametrize("beams", [1, 4])
+def test_penalties_see_the_prompt_as_theirs_do(beams):
+    model, prompt = load(DISTILGPT2), tokenize(DISTILGPT2, ["The cat sat on the mat. The cat"])
+    expected = model.generate(
+        torch.tensor(prompt),
+        max_new_tokens=30,
+        num_beams=beams,
+        repetition_penalty=1.1,
+        no_repeat_ngram_size=3,
+        sequence_bias=[[[262], -1.0], [[3290], 2.0]],
+    )
+    penalties = sbs.Penalties(prompt, repetition=1.1, no_repeat_ngram=3, bias={262: -1, 3290: 2})
+    search = sbs.greedy_search if beams == 1 else partial(sbs.beam_search, k=beams)
+    found = search(
+        model_step(model, input_ids=prompt), max_length=30, eos=50256, penalties=penalties
+    )
+    assert prompt[0] + listed(found)[0] == expected[0].tolist()
 
 
 def test_a_model_in_its_own_bfloat16():

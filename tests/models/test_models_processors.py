@@ -7,7 +7,7 @@ pytest.importorskip("transformers")
 import torch
 import transformers
 from generating import ENDS, EVERYTHING, continuations, ours, sample, theirs
-from torch_checks import END, EQUAL, PAD, VOCABULARY, tiny
+from torch_checks import END, EQUAL, PAD, UNEQUAL, VOCABULARY, tiny
 
 DICT = {"return_dict_in_generate": True}
 
@@ -118,3 +118,62 @@ def test_rows_of_unequal_length_need_a_token_to_pad_with(llama):
     padded = ours(llama, EQUAL, pad_token_id=0, **options)
     assert padded[:, 4:].tolist() == [[STOP, 0, 0, 0], [8, 9, 10, STOP]]
     assert ours(llama, EQUAL[:1], **options)[:, 4:].tolist() == [[STOP]]
+
+
+PENALTIES = {
+    "repetition": {"repetition_penalty": 1.8},
+    "ngrams": {"no_repeat_ngram_size": 2, "bad_words_ids": [[7], [31]]},
+    "all": {
+        "sequence_bias": [[[5], 3.0], [[6], 2.5], [[7], -1.0]],
+        "repetition_penalty": 1.1,
+        "no_repeat_ngram_size": 3,
+    },
+}
+
+
+@pytest.mark.parametrize("search", SEARCHES)
+@pytest.mark.parametrize("name", PENALTIES)
+def test_the_search_applies_penalties_itself_with_the_same_results(
+    llama, name, search, monkeypatch
+):
+    prompts = EQUAL if name == "all" else UNEQUAL
+    options = PENALTIES[name] | SEARCHES[search] | {"max_new_tokens": 20}
+    expected = (ours if search == "sample" else theirs)(llama, prompts, **options, **EVERYTHING)
+    in_torch = ours(llama, prompts, **options, **EVERYTHING)
+    for kind in "SequenceBias", "RepetitionPenalty", "NoRepeatNGram":
+        monkeypatch.setattr(getattr(transformers, f"{kind}LogitsProcessor"), "__call__", None)
+    found = ours(llama, prompts, **options, **DICT)
+    assert torch.equal(found.sequences, expected.sequences)
+    torch.testing.assert_close(found.sequences_scores, in_torch.sequences_scores)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"repetition_penalty": 1.5, "no_repeat_ngram_size": 1},
+        {"sequence_bias": [[[5], 4.0], [[5, 5], -9.0]], "repetition_penalty": 1.1},
+        {"logits_processor": [transformers.RepetitionPenaltyLogitsProcessor(3.0, 6)]},
+        {"repetition_penalty": 1.5, "min_new_tokens": 5, "forced_eos_token_id": END},
+    ],
+)
+@pytest.mark.parametrize("search", ["greedy", "beam"])
+def test_penalties_that_the_search_can_apply_only_in_part(llama, search, options):
+    options = options | SEARCHES[search]
+    assert torch.equal(ours(llama, **options), theirs(llama, **options))
+
+
+@pytest.mark.parametrize("search", SEARCHES)
+def test_a_criterion_is_called_once_a_step_until_it_fires(llama, search):
+    def third_call(input_ids, scores, **_):
+        lengths.append(input_ids.shape[1])
+        return input_ids.shape[1] == 7
+
+    lengths = []
+    options = {"stopping_criteria": [third_call], "min_new_tokens": 5, "num_return_sequences": 1}
+    found = ours(llama, EQUAL, **SEARCHES[search] | options)
+    assert found.shape[1] == 7 and lengths == [5, 6, 7]
+
+
+def test_running_out_of_time_ends_a_search_that_never_stops_early(llama):
+    found = ours(llama, EQUAL, num_beams=3, early_stopping="never", max_time=0.0)
+    assert found.shape[1] == 5

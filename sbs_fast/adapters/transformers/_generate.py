@@ -13,13 +13,11 @@ from ... import _checks
 from ..._likeliest import beam_search, greedy_search
 from ..._seeds import Seeds
 from ..._stochastic import stochastic_beam_search
+from ._criteria import Criteria
 from ._grid import ProcessedStep
 from ._inputs import default_positions
 from ._model import accepts
-from ._processors import (
-    applied_temperature,
-    take_native_options,
-)
+from ._processors import applied_temperature, take_native_options, take_penalties
 from ._refusals import check_config, check_counts, check_withheld_arguments
 from ._row_state import refuse_known_stateful
 from ._step import ModelStep
@@ -98,14 +96,18 @@ def generate(
     if mask_below is not None:
         options["mask_below"] = mask_below
     step: Any = ModelStep(model, _model_inputs(model, prompts, model_kwargs, width))
-    # Scores to report have to exist, and greedy search would not renormalise after min_length.
-    if (config.do_sample or is_beam_search) and not (trail and config.output_scores):
-        options |= take_native_options(
-            processors, eos, prompts.shape[1], config.do_sample, step.has_coarse_logits
-        )
-    if processors or criteria or trail:
-        takes_log_softmax = is_beam_search and bool(processors or trail)
-        if takes_log_softmax:
+    if not (trail and config.output_scores):  # scores to report have to exist
+        if (
+            config.do_sample or is_beam_search
+        ):  # greedy search does not renormalise after min_length
+            options |= take_native_options(
+                processors, eos, prompts.shape[1], config.do_sample, step.has_coarse_logits
+            )
+        options["penalties"] = take_penalties(processors, prompts)
+    stop = Criteria(criteria, prompts, width, max(pad or 0, 0), trail) if criteria else None
+    options["stop"] = stop
+    if processors or trail:
+        if is_beam_search:
             options["normalize"] = False
         temperature = 1.0 if is_beam_search else applied_temperature(processors)
         options["temperature"] = options.get("temperature", 1.0) * temperature
@@ -114,10 +116,10 @@ def generate(
             prompts,
             width=width,
             processors=processors,
-            criteria=criteria,
+            criteria=stop,
             eos=eos,
             pad=max(pad or 0, 0),
-            takes_log_softmax=takes_log_softmax,
+            takes_log_softmax=is_beam_search,
             temperature=temperature,
             trail=trail,
         )

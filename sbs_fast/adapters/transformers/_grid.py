@@ -1,6 +1,5 @@
-"""Runs transformers' logits processors and stopping criteria inside a step callback."""
+"""Runs transformers' logits processors inside a step callback."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,14 +8,15 @@ import transformers as hf
 from torch import Tensor
 
 from ..._arrays import Bools, Ints
-from ..._beams import Beams, Step, StepFunction
+from ..._beams import Beams, StepFunction
 from .._rows import rows_by_input
+from ._criteria import Criteria
 from ._row_state import call_checked
-from ._trail import Trail, along
+from ._trail import Trail
 
 
 class ProcessedStep:
-    """Wraps a step callback in processors and criteria.
+    """Wraps a step callback in processors.
 
     They expect `width` consecutive rows for each input, so they are shown a grid of that shape.
     Spare cells repeat a live row, and an input that has ended is padded as `generate` pads it.
@@ -29,7 +29,7 @@ class ProcessedStep:
         *,
         width: int,
         processors: list[Any],
-        criteria: list[Any],
+        criteria: Criteria | None,
         eos: list[int],
         pad: int,
         takes_log_softmax: bool,
@@ -44,7 +44,7 @@ class ProcessedStep:
         self._prompts = input_ids
         self._width = width
         self._processors = processors
-        self._criteria = hf.StoppingCriteriaList(partial(self._call, each) for each in criteria)
+        self._criteria = criteria
         self._eos, self._pad = np.array(eos, np.int64), pad
         self._takes_log_softmax = takes_log_softmax
         self._temperature = temperature
@@ -52,39 +52,25 @@ class ProcessedStep:
         self._tokens = np.empty((len(input_ids) * width, 0), np.int64)  # by cell
         self._endings = np.full(len(self._tokens), pad)  # what follows if the cell's input ends
 
-    def __call__(self, beams: Beams) -> Step:
+    def __call__(self, beams: Beams) -> Tensor:
         grid, columns = rows_by_input(beams.input_indices, len(self._prompts), self._width)
         rows, cells = grid.ravel(), beams.input_indices * self._width + columns
-        input_ids = self._input_ids(beams, rows)
-        done = None
-        if self._criteria and beams.depth:
-            done = self._criteria(input_ids, self._earlier_scores(beams, rows)).cpu()[cells]
-            if done.all():
-                return Step(torch.zeros(len(beams), 1), done=done)
-
-        is_over = rows < 0 if done is None else (rows < 0) | done.numpy()[rows]
-        logits = self._step(beams)
-        if self._processors or self._trail:
-            raw = logits[rows].to(input_ids.device, torch.float32)
-            if self._takes_log_softmax:
-                scores = raw.log_softmax(-1)
-            else:  # a processor may write into its argument
-                scores = raw.clone() if self._trail else raw
-            for processor in self._processors:
-                scores = self._call(_sparing(processor, input_ids, is_over), input_ids, scores)
-            if self._trail:
-                self._trail.record(beams, cells, raw, scores)
-            logits = scores[cells].cpu()
-            if self._temperature != 1:
-                logits = logits.double().mul_(self._temperature)
-            ends = self._likeliest_ends(scores)
-        else:
-            ends = self._eos[0] if len(self._eos) else self._pad
-        self._endings = np.where(is_over, self._pad, ends)
-        return Step(logits, done=done)
+        input_ids, is_over = self._input_ids(beams, rows), rows < 0
+        raw: Tensor = self._step(beams)[rows].to(input_ids.device, torch.float32)
+        if self._takes_log_softmax:
+            scores = raw.log_softmax(-1)
+        else:  # a processor may write into its argument
+            scores = raw.clone() if self._trail else raw
+        for processor in self._processors:
+            scores = self._call(_sparing(processor, input_ids, is_over), input_ids, scores)
+        if self._trail:
+            self._trail.record(beams, cells, raw, scores)
+        self._endings = np.where(is_over, self._pad, self._likeliest_ends(scores))
+        logits = scores[cells].cpu()
+        return logits if self._temperature == 1 else logits.double().mul_(self._temperature)
 
     def _call(self, function: Any, input_ids: Tensor, scores: Any) -> Any:
-        if self._width > 1 and self._tokens.shape[1]:
+        if self._tokens.shape[1]:
             return call_checked(function, input_ids, scores, self._width)
         return function(input_ids, scores)
 
@@ -98,15 +84,14 @@ class ProcessedStep:
 
     def _input_ids(self, beams: Beams, rows: Ints) -> Any:
         if beams.depth:
-            ended = np.column_stack([self._tokens, self._endings])
+            endings = self._endings
+            if self._criteria:
+                stops = self._criteria.stop_tokens.repeat(self._width)
+                endings = np.where(stops < 0, endings, stops)
+            ended = np.column_stack([self._tokens, endings])
             self._tokens = np.where(rows[:, None] < 0, ended, beams.tokens[rows])
         prompts = self._prompts.repeat_interleave(self._width, dim=0)
         return torch.cat([prompts, torch.from_numpy(self._tokens).to(prompts.device)], dim=1)
-
-    def _earlier_scores(self, beams: Beams, rows: Ints) -> Any:
-        if self._trail is None or self._trail.scores is None:
-            return None
-        return along(self._trail.scores, self._trail.paths_to(beams)[rows])
 
 
 def _sparing(processor: Any, input_ids: Tensor, is_over: Bools) -> Any:

@@ -1,9 +1,16 @@
 """Finds the work of transformers' logits processors that the search can do itself."""
 
 import math
+from functools import partial
 from typing import Any
 
+import numpy as np
 import transformers as hf
+from torch import Tensor
+
+from ..._penalties import Penalties
+
+_LOWEST_BIAS = -1e4  # a lower one may be meant as a mask, and the search would take it for a score
 
 
 def take_native_options(
@@ -14,10 +21,7 @@ def take_native_options(
     The search applies min_length, temperature, top_k, top_p and min_p in that order, without
     sorting or copying a row. Its top_p keeps all that tie at the cut, and transformers' does not.
     """
-
-    def last(kind: type) -> Any:
-        return processors[-1] if processors and type(processors[-1]) is kind else None
-
+    last = partial(_last, processors)
     options: dict[str, Any] = {}
     if samples:
         if last(hf.LogitNormalization):
@@ -43,6 +47,43 @@ def take_native_options(
             total = floor.prompt_length_to_skip + floor.min_new_tokens
         options["min_length"] = max(options.get("min_length", 0), total - prompt_length)
     return options
+
+
+def take_penalties(processors: list[Any], prompts: Tensor) -> Penalties | None:
+    """Pop the last processors if `Penalties` does their work. It does so in transformers' order."""
+    if applied_temperature(processors) != 1:  # which the step undoes, and so would scale a bias
+        return None
+    count, tokens = len(processors), prompts.cpu().numpy()
+    options: dict[str, Any] = {}
+    bans = _take_bias(processors, hf.NoBadWordsLogitsProcessor)
+    if _last(processors, hf.NoRepeatNGramLogitsProcessor):
+        options["no_repeat_ngram"] = processors.pop().ngram_size
+    if repetition := _last(processors, hf.RepetitionPenaltyLogitsProcessor):
+        ignored = repetition.prompt_ignore_length
+        ignored = np.ravel(ignored.cpu() if isinstance(ignored, Tensor) else ignored or 0)
+        # It leaves out a prompt's padding, which the n-grams count.
+        if ignored.max() <= (0 if options else tokens.shape[1]):
+            options["repetition"] = processors.pop().penalty
+            ignored = ignored[:: max(len(ignored) // len(tokens), 1), None]
+            tokens = np.where(np.arange(tokens.shape[1]) < ignored, -1, tokens)
+    bias = _take_bias(processors, hf.SequenceBiasLogitsProcessor) | bans
+    if len(processors) == count:
+        return None
+    return Penalties(tokens if options else None, bias=bias, **options)
+
+
+def _take_bias(processors: list[Any], kind: type) -> dict[int, float]:
+    biased = _last(processors, kind)
+    if biased and all(
+        len(tokens) == 1 and not -math.inf < amount < _LOWEST_BIAS
+        for tokens, amount in biased.sequence_bias.items()
+    ):
+        return {token: amount for (token,), amount in processors.pop().sequence_bias.items()}
+    return {}
+
+
+def _last(processors: list[Any], kind: type) -> Any:
+    return processors[-1] if processors and type(processors[-1]) is kind else None
 
 
 def applied_temperature(processors: list[Any]) -> float:

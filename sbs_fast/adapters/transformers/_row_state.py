@@ -30,12 +30,15 @@ def refuse_known_stateful(processors: list[Any], width: int) -> None:
                 raise _refusal(option)
         # A copy would share its matchers, and advance them.
         if width > 1 and any(_is_from("xgrammar", kind) for kind in type(processor).__mro__):
-            raise _refusal(f"xgrammar's {type(processor).__name__}")
+            error = _refusal(f"xgrammar's {type(processor).__name__}")
+            error.add_note("Search with model_step and adapters.xgrammar.constraint instead.")
+            raise error
 
 
 def call_checked(function: Any, input_ids: Tensor, scores: Any, width: int) -> Any:
     """Call a processor or criterion, and raise if its answer for a sequence depends on the row."""
-    if _is_from("transformers.generation", type(function)) and not isinstance(function, list):
+    is_stock = _is_from("transformers.generation", type(function))
+    if width == 1 or (is_stock and not isinstance(function, list)):
         return function(input_ids, scores)
     order = torch.arange(len(input_ids)).view(-1, width).roll(1, dims=1).flatten()
     twin = NearCopy(function)

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ... import _core
 from ..._arrays import Ints
 from ..._beams import Beams
 
@@ -15,25 +16,25 @@ class Trail:
         self.logits: list[Tensor] | None = [] if keeps_logits else None
         self.scores: list[Tensor] | None = [] if keeps_scores else None
         self._steps: list[tuple[Ints, Ints]] = []  # the prefixes' keys in order, and their cells
-        self._paths = np.empty((0, 0), np.int64)  # of the latest step's rows
 
     def record(self, beams: Beams, cells: Ints, logits: Tensor, scores: Tensor) -> None:
         keys = beams.ids + beams.input_indices
         order = keys.argsort()
         self._steps.append((keys[order], cells[order]))
-        self._paths = (
-            np.column_stack([self._paths[beams.parents], cells]) if beams.depth else cells[:, None]
-        )
         for kept, values in (self.logits, logits), (self.scores, scores):
             if kept is not None:
                 kept.append(values)
 
-    def paths_to(self, beams: Beams) -> Tensor:
-        """Return the cell that each token of the next step's rows was chosen from."""
-        return torch.from_numpy(self._paths[beams.parents])
+    def scores_of(self, tokens: Ints, input_indices: Ints) -> tuple[Tensor, ...] | None:
+        """Return for each step the scores that these candidates' tokens were chosen from."""
+        if self.scores is None:
+            return None
+        starts = np.arange(len(tokens) + 1) * tokens.shape[1]
+        prefix_ids = _core.prefix_ids(tokens.astype(np.int32).ravel(), starts)
+        return along(self.scores, self.paths(input_indices, prefix_ids, tokens))
 
     def paths(self, input_indices: Ints, prefix_ids: Ints, tokens: Ints) -> Tensor:
-        """Return the same for results, with -1 where `tokens` has it."""
+        """Return the cell that each token was chosen from, with -1 where `tokens` has it."""
         paths = np.full(tokens.shape, -1)
         for depth, (keys, cells) in enumerate(self._steps[: tokens.shape[1]]):
             rows = tokens[:, depth] >= 0

@@ -1,0 +1,57 @@
+"""Runs transformers' stopping criteria as a search's stop function."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+import transformers as hf
+from torch import Tensor
+
+from ..._arrays import Bools, Ints
+from .._rows import rows_by_input
+from ._row_state import call_checked
+from ._trail import Trail
+
+_WIDEST = 256  # since each row of a grid holds a copy of its prompt
+
+
+class Criteria:
+    """Criteria expect as many consecutive rows for each input, so they are shown such a grid.
+
+    Spare cells repeat a candidate, and an input with none is padded as `generate` pads it.
+    """
+
+    def __init__(
+        self, criteria: list[Any], prompts: Tensor, width: int, pad: int, trail: Trail | None
+    ) -> None:
+        self._criteria = criteria
+        self._prompts = prompts
+        self._width = width
+        self._pad = pad
+        self._trail = trail
+        self._shown = np.empty((len(prompts), 0), np.int64)  # last, for each input
+        self.stop_tokens = np.full(len(prompts), -1)  # at which each stopped in the latest step
+
+    def __call__(self, tokens: Ints, input_indices: Ints) -> Bools:
+        if missing := tokens.shape[1] - self._shown.shape[1]:
+            self._shown = np.pad(self._shown, [(0, 0), (0, missing)], constant_values=self._pad)
+            self.stop_tokens.fill(-1)
+        most = np.bincount(input_indices).max()
+        grid, columns = rows_by_input(input_indices, len(self._prompts), max(most, self._width))
+        parts = np.array_split(grid, -(-grid.shape[1] // max(_WIDEST, self._width)), axis=1)
+        answers = np.hstack([self._ask(part, tokens, input_indices) for part in parts])
+        stops: Bools = answers[input_indices, columns]
+        self._shown[input_indices] = tokens
+        self.stop_tokens[input_indices[stops]] = tokens[stops, -1]
+        return stops
+
+    def _ask(self, grid: Ints, tokens: Ints, input_indices: Ints) -> Bools:
+        rows, width = grid.ravel(), grid.shape[1]
+        cells = np.where(rows[:, None] < 0, self._shown.repeat(width, axis=0), tokens[rows])
+        prompts = self._prompts.repeat_interleave(width, dim=0)
+        input_ids = torch.cat([prompts, torch.from_numpy(cells).to(prompts.device)], dim=1)
+        scores = self._trail and self._trail.scores_of(tokens[rows], input_indices[rows])
+        checked = [partial(call_checked, each, width=width) for each in self._criteria]
+        answers: Bools = hf.StoppingCriteriaList(checked)(input_ids, scores).cpu().numpy()
+        return answers.reshape(grid.shape)
