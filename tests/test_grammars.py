@@ -1,4 +1,4 @@
-"""Grammars written by hand. tests/models has those of llguidance and xgrammar."""
+"""Grammars written by hand. test_grammar_adapters.py has those of llguidance and xgrammar."""
 
 import itertools
 

@@ -1,5 +1,5 @@
-"""Step callbacks for model engines. Each loads on first use, and needs its extra installed."""
+"""Steps for model engines, and grammars. Each loads on first use, and needs its extra."""
 
 from .. import _lazy
 
-__getattr__ = _lazy.submodules(__name__, "onnxruntime", "transformers")
+__getattr__ = _lazy.submodules(__name__, "llguidance", "onnxruntime", "transformers", "xgrammar")
