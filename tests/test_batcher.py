@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import assert_identical
+from support import Listed, assert_identical
 from table_engine import (
     GIVES_NAN,
     PATIENCE,
@@ -30,6 +30,27 @@ def test_a_request_gives_what_it_gives_alone_within_max_rows(engine, max_rows):
         engine.gate.set()
     assert_identical([f.result(0) for f in futures], [alone(n, mixed(n)) for n in range(200)])
     assert max_rows // 2 <= engine.most_rows <= max_rows
+
+
+def test_each_request_has_its_own_grammar_stops_and_penalties(engine):
+    grammar = Listed([(*tokens, 0) for tokens in itertools.product([1, 2, 3], repeat=3)], 4)
+
+    def search(number):
+        options = {
+            "max_length": 9,
+            "eos": 0,
+            "penalties": sbs.Penalties([[number]], repetition=9.0),
+        }
+        options |= [{"constraint": grammar}, {"stop": [[1]]}, {"stop": lambda t, _: t[:, -1] > 7}][
+            number % 3
+        ]
+        return sbs.BeamSearch(4, **options) if number % 2 else sbs.GreedySearch(**options)
+
+    with sbs.Batcher(engine) as batcher:
+        failing = batcher.submit(1, sbs.GreedySearch(max_length=9, stop=lambda *_: 1 / 0))
+        results = list(batcher.map((number, search(number)) for number in range(12)))
+    assert_identical(results, [alone(number, search(number)) for number in range(12)])
+    assert isinstance(failing.exception(), ZeroDivisionError)
 
 
 def test_beams_that_grow_late_stay_within_max_rows(engine):

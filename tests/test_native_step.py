@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import assert_identical, hash_step, output_of, random_table
+from support import Listed, assert_identical, hash_step, output_of, random_table, two_rounds
 
 import sbs_fast as sbs
 
@@ -45,11 +45,6 @@ def python_step(beams):
     return TABLE[hashes], hashes
 
 
-def two_rounds(step, **options):
-    sampler = sbs.Sampler(step, seed=1, **options)
-    return [sampler.draw(3), sampler.draw(9)]
-
-
 @pytest.mark.parametrize("threads", [1, 2, 8])
 @pytest.mark.parametrize(
     "search",
@@ -57,7 +52,7 @@ def two_rounds(step, **options):
         partial(sbs.stochastic_beam_search, k=9, seed=1, top_k=20),
         partial(sbs.beam_search, k=5),
         sbs.greedy_search,
-        two_rounds,
+        partial(two_rounds, k=6, seed=1),
     ],
     ids=["stochastic", "beam", "greedy", "sampler"],
 )
@@ -67,6 +62,23 @@ def test_cython_gives_what_python_gives(compiled, search, threads):
     native = sbs.NativeStep(compiled.capsule(TABLE))
     assert_identical(search(native, threads=threads, **options), search(python_step, **options))
     assert state.tolist() == list(range(200))
+
+
+@pytest.mark.parametrize("search", [sbs.beam_search, partial(two_rounds, seed=1, conditioned=True)])
+def test_the_core_applies_views_stops_and_penalties_to_a_native_step(compiled, search):
+    rng, state = np.random.default_rng(0), np.arange(200)
+    items = rng.integers(40, size=(50_000, 3))
+    options = {"max_length": 3, "bos": -1, "batch": 200, "state": state, "stop": [[3], [4, 5]]}
+    options["constraint"] = sbs.Trie(items).without(items[:999])
+    options["penalties"] = sbs.Penalties(rng.integers(40, size=(200, 9)), repetition=2.0)
+    native = sbs.NativeStep(compiled.capsule(TABLE))
+    assert_identical(search(native, 9, threads=4, **options), search(python_step, 9, **options))
+
+
+@pytest.mark.parametrize("option", [{"stop": print}, {"constraint": Listed([(1,)], 40)}])
+def test_an_option_that_needs_python_is_refused_by_name(compiled, option):
+    with pytest.raises(TypeError, match=f"without Python, so {next(iter(option))} cannot be"):
+        sbs.beam_search(sbs.NativeStep(compiled.capsule(TABLE)), 2, max_length=1, **option)
 
 
 @pytest.mark.parametrize("threads", [1, 2, 8])
