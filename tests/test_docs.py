@@ -78,5 +78,6 @@ def test_entropy():
 
 
 def test_catalogue():
-    (without,), (with_replacement,), (no_trie,) = numbers(example("catalogue.py"))
-    assert without == 100 > with_replacement > no_trie
+    (without,), (repeating,), (no_trie,), _, (filtered,), (view,) = numbers(example("catalogue.py"))
+    assert without == 100 > repeating > no_trie
+    assert view == 100 > filtered

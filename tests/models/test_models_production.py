@@ -1,7 +1,9 @@
 """Published models in int8, through the manual and the examples."""
 
+import json
 import re
 import sys
+from functools import partial
 
 import pytest
 
@@ -95,6 +97,33 @@ def test_transcripts(tmp_path):
     lines = example("transcripts.py", WHISPER, tmp_path / "a.wav").splitlines()
     assert len(lines) == 5
     assert lines[0].endswith(text)
+
+
+def test_distinct_json():
+    lines = example("distinct_json.py", SMOLLM2).splitlines()
+    assert len({line for line in lines if line.startswith("  {")}) == 8
+
+
+def test_collect_gives_eight_objects_where_eight_sequences_hold_fewer():
+    xgrammar = pytest.importorskip("xgrammar")
+    folder = export_int8(SMOLLM2)[0]
+    model, tokenizer = ort.load(folder), AutoTokenizer.from_pretrained(folder)
+    compiler = xgrammar.GrammarCompiler(xgrammar.TokenizerInfo.from_huggingface(tokenizer))
+    properties = {
+        "city": {"enum": ["Paris", "Lyon", "Nice", "Rome", "Oslo"]},
+        "big": {"type": "boolean"},
+    }
+    schema = {"type": "object", "properties": properties, "required": list(properties)}
+    grammar = sbs.adapters.xgrammar.constraint(compiler.compile_json_schema(schema))
+    step = ort.model_step(model, tokenizer.encode("The capital of France, as JSON:\n"))
+    sampler = partial(sbs.Sampler, step, max_length=40, eos=model.eos, constraint=grammar, seed=1)
+
+    def meaning(tokens):
+        text = tokenizer.decode(tokens[:-1])
+        return tuple(json.loads(text).values()) if tokens[-1] in model.eos else None
+
+    assert len(set(map(meaning, sampler().draw(8).sequences))) < 6
+    assert len(set(map(meaning, sampler().collect(8, key=meaning).sequences)) - {None}) == 8
 
 
 def test_service():

@@ -1,0 +1,66 @@
+"""Eight distinct JSON objects. Distinct tokens are not enough, since many spell the same object.
+
+It needs llguidance and tokenizers, and no torch.
+
+    python -m sbs_fast export HuggingFaceTB/SmolLM2-135M-Instruct smollm2-int8 --int8
+    python examples/distinct_json.py smollm2-int8
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+from llguidance import LLMatcher, LLTokenizer
+from tokenizers import Tokenizer
+
+import sbs_fast as sbs
+from sbs_fast.adapters import llguidance
+from sbs_fast.adapters import onnxruntime as ort
+
+PROMPT = (  # in SmolLM2's chat format
+    "<|im_start|>user\nDescribe a pet as JSON, with its animal, its colour and its age."
+    "<|im_end|>\n<|im_start|>assistant\n"
+)
+SCHEMA = {
+    "type": "object",
+    "properties": {
+        "animal": {"enum": ["cat", "dog", "rabbit", "parrot"]},
+        "colour": {"enum": ["black", "white", "brown"]},
+        "age": {"type": "integer", "minimum": 1, "maximum": 15},
+    },
+    "required": ["animal", "colour", "age"],
+    "additionalProperties": False,
+}
+COUNT = 8
+
+
+def main() -> None:
+    folder = Path(sys.argv[1])
+    model, tokenizer = ort.load(folder), Tokenizer.from_file(str(folder / "tokenizer.json"))
+    matcher = LLMatcher(
+        LLTokenizer(tokenizer.to_str(), eos_token=model.eos),
+        LLMatcher.grammar_from_json_schema(SCHEMA),
+    )
+    step = ort.model_step(model, tokenizer.encode(PROMPT).ids)
+    options = {"max_length": 64, "eos": model.eos, "temperature": 0.4, "seed": 1}
+    options["constraint"] = llguidance.constraint(matcher)
+
+    def meaning(tokens: np.ndarray) -> str | None:
+        if tokens[-1] not in model.eos:  # it was cut off
+            return None
+        return json.dumps(json.loads(tokenizer.decode(tokens.tolist())), sort_keys=True)
+
+    plain = sbs.stochastic_beam_search(step, COUNT, **options)
+    objects = set(map(meaning, plain.sequences)) - {None}
+    print(f"{len(plain)} distinct sequences hold {len(objects)} distinct objects")
+
+    sampler = sbs.Sampler(step, **options)
+    collected = sampler.collect(COUNT, key=meaning)
+    print(f"collect finds {len(collected)} in {len(sampler.samples)} draws")
+    for tokens in collected.sequences:
+        print(" ", meaning(tokens))
+
+
+if __name__ == "__main__":
+    main()
