@@ -5,7 +5,7 @@ from pathlib import Path
 
 import sbs_fast as sbs
 
-from . import chart, flat, parallel, scaling, searches, steps, uses
+from . import chart, constraints, flat, parallel, scaling, searches, steps, uses
 from .timing import Row
 
 GROUPS = {
@@ -17,6 +17,8 @@ GROUPS = {
     "short-truncation": searches.truncated_against_numpy,
     "flat": flat.against_numpy_and_torch,
     "gumbel": flat.distribution,
+    "constraints": constraints.in_a_step,
+    "exclusions": constraints.exclusions,
     "uses": uses.against_peers,
     "threads": parallel.two_against_one,
     "scaling": scaling.tenfold,
