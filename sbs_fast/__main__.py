@@ -26,6 +26,7 @@ def main() -> None:
     if report.search_settings:
         settings = [f"{key}={reprlib.repr(value)}" for key, value in report.search_settings.items()]
         print(f"It gives raw logits, without the generation config's {', '.join(settings)}.")
+        print("docs/serving.md says how to give these to a search.")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -12,8 +13,16 @@ namespace sbs {
 // Which of a row's values have been taken, since the logits themselves are never written.
 class Taken {
  public:
-  bool empty() const { return lines_.empty(); }
-  void clear() { lines_.clear(); }
+  bool empty() const { return is_empty_; }
+  void clear() { is_empty_ = true; }
+
+  // A guess from one value of each tile, for choosing the faster of two ways.
+  bool seems_mostly_taken() const {
+    if (empty()) return false;
+    std::size_t count = 0;
+    for (std::size_t line = 0; line < lines_.size(); line += kLine) count += lines_[line] & 1;
+    return 2 * kLine * count > lines_.size();
+  }
 
   bool has(std::size_t index) const {
     return !empty() && lines_[index / kLine] >> index % kLine & 1;
@@ -28,14 +37,13 @@ class Taken {
     lines[index / kLine] |= static_cast<std::uint16_t>(1u << index % kLine);
   }
 
-  void assign_none(std::size_t row_size) { lines_.assign(lines_for(row_size), 0); }
+  void assign_none(std::size_t row_size) { std::ranges::fill(room_for(row_size), 0); }
 
   // Takes every value but those among the first `bits` whose bit is set in `kept`.
   void assign_all_but(const std::uint32_t* kept, std::size_t bits, std::size_t row_size) {
     static_assert(std::endian::native == std::endian::little);
     bits = std::min(bits, row_size);
-    lines_.resize(lines_for(row_size));
-    std::uint16_t* lines = lines_.data();
+    std::uint16_t* lines = room_for(row_size).data();
     const std::size_t words = bits / 32;
     for (std::size_t word = 0; word < words; ++word) {
       const std::uint32_t taken = ~kept[word];
@@ -54,8 +62,9 @@ class Taken {
   // Adds those of another set for the same row, calling `visit(tile)` after each tile with some.
   template <class Visit>
   void add_all(const Taken& other, const Visit& visit) {
+    if (other.empty()) return;
     const std::size_t count = other.lines_.size();
-    if (empty()) lines_.resize(count);
+    if (empty()) assign_none(count * kLine);
     for (std::size_t first = 0; first < count; first += kLine) {
       std::uint16_t any = 0;
       for (std::size_t line = first; line < first + kLine; ++line) {
@@ -67,16 +76,22 @@ class Taken {
   }
 
   void add_all(const Taken& other) {
-    add_all(other, [](std::size_t) {});
+    if (other.empty()) return;
+    if (empty()) return void(*this = other);
+    std::ranges::transform(lines_, other.lines_, lines_.begin(), std::bit_or{});
   }
 
   TakenLines in_tile(std::size_t tile) const { return empty() ? nullptr : &lines_[tile * kLine]; }
 
  private:
-  static std::size_t lines_for(std::size_t row_size) { return divide_up(row_size, kTile) * kLine; }
+  std::span<std::uint16_t> room_for(std::size_t row_size) {
+    lines_.resize(divide_up(row_size, kTile) * kLine);
+    is_empty_ = lines_.empty();
+    return lines_;
+  }
 
-  std::vector<std::uint16_t>
-      lines_;  // whole tiles; none until the first is taken, as most rows stay
+  std::vector<std::uint16_t> lines_;  // of whole tiles
+  bool is_empty_ = true;              // as most rows stay; the lines are then stale
 };
 
 }  // namespace sbs

@@ -25,7 +25,7 @@ void Tiles::scan(Values row, const Softmax& softmax, Workers& workers) {
     kernels().weigh(row, nullptr, softmax, tile);
     return hold_one(tile.max, tile.sum);
   }
-  resize(count_for(row.size));
+  resize(divide_up(row.size, kTile));
   for_parts(row, workers, [&](std::size_t first, Values part) {
     kernels().scan(part, softmax, &maxima_[first], &sums_[first]);
   });
@@ -36,12 +36,13 @@ void Tiles::scan(Values row, const Softmax& softmax, Workers& workers) {
 void Tiles::scan(const ShapedRow& row, const Taken& taken, const Softmax& softmax,
                  Workers& workers) {
   if (row.edits.empty() && taken.empty()) return scan(row.values, softmax, workers);
-  resize(count_for(row.values.size));
+  resize(divide_up(row.values.size, kTile));
   std::ranges::fill(maxima_, -kInfinity);
   const std::span edits = row.edits.all();
   Edit* const untaken = untaken_edits_.room_for(edits.size());
   std::size_t count = 0;
-  if (!edits.empty()) hidden_ = taken;
+  hidden_.clear();
+  if (!edits.empty()) hidden_.add_all(taken);
   for (const Edit& edit : edits) {
     if (taken.has(edit.index)) continue;
     hidden_.add(edit.index, row.values.size);
@@ -50,21 +51,10 @@ void Tiles::scan(const ShapedRow& row, const Taken& taken, const Softmax& softma
   }
   const Taken& hidden = edits.empty() ? taken : hidden_;
   for_parts(row.values, workers, [&](std::size_t first, Values part) {
-    kernels().scan_untaken(part, hidden.in_tile(first), softmax, &maxima_[first], &sums_[first],
-                           nullptr);
+    kernels().scan_untaken(part, hidden.in_tile(first), softmax, &maxima_[first], &sums_[first]);
   });
   kernels().add_edits(untaken, count, softmax, maxima_.data(), sums_.data());
-  sum_up(softmax);
-}
-
-void Tiles::scan_beside(Values row, const Taken& taken, double* untaken_maxima,
-                        const Softmax& softmax, Workers& workers) {
-  resize(count_for(row.size));
-  for_parts(row, workers, [&](std::size_t first, Values part) {
-    kernels().scan_untaken(part, taken.in_tile(first), softmax, &maxima_[first], &sums_[first],
-                           untaken_maxima + first);
-  });
-  sum_up(softmax);
+  count_ == 1 ? hold_one(maxima_[0], sums_[0]) : rescale(softmax);
 }
 
 void Tiles::append(double max, double sum, const Softmax& softmax) {

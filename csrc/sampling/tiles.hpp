@@ -22,17 +22,10 @@ inline constexpr const char* kNotFinite = "contain NaN or +inf";
 
 class Tiles {
  public:
-  static std::size_t count_for(std::size_t row_size) {
-    return std::max<std::size_t>(divide_up(row_size, kTile), 1);
-  }
-
   void scan(Values row, const Softmax& softmax, Workers& workers);
 
   // With the row's edits, and less what is `taken`, which stands for the row's own.
   void scan(const ShapedRow&, const Taken& taken, const Softmax&, Workers&);
-
-  // Of a whole row, which also gives each tile's maximum less what is taken.
-  void scan_beside(Values row, const Taken&, double* untaken_maxima, const Softmax&, Workers&);
 
   // Adds a tile that stands for values elsewhere, after a scan that had something taken.
   void append(double max, double sum, const Softmax&);
@@ -80,10 +73,6 @@ class Tiles {
 
  private:
   void resize(std::size_t count);
-
-  void sum_up(const Softmax& softmax) {
-    count_ == 1 ? hold_one(maxima_[0], sums_[0]) : rescale(softmax);
-  }
 
   // Calls `body(first tile, its values and those of the next few)` on the workers' threads.
   template <class Body>

@@ -5,24 +5,23 @@ namespace sbs {
 // The whole row is normalised, so that a constraint cannot raise a score.
 void RankedRow::read(const Shaper& shaper, const Prefix& parent, Scoring scoring,
                      ShapingScratch& scratch, Tiles& tiles, Workers& workers) {
-  using Sums = RowRanker::Sums;
   const Rules& rules = shaper.rules();
   const bool has_charges = rules.penalties && !scoring.penalizes_logits;
   const bool narrows = scoring.normalize && rules.trie;
   softmax_ = &rules.softmax;
-  const auto open = [&](Sums sums, bool is_final) {
+  const auto open = [&](bool sums, bool is_final) {
     if (is_final && has_charges && !set_charged_aside(shaper, parent, scratch)) return kNaN;
-    ranker_.open(sums, *softmax_, tiles, workers);
+    sums ? ranker_.open_summing(*softmax_, tiles, workers) : ranker_.open(tiles, workers);
     return tiles.max_if_valid();
   };
   const auto scan = [&] {
     charged_.clear();
-    const double max = open(scoring.normalize ? Sums::all : Sums::none, !narrows);
+    const double max = open(scoring.normalize, !narrows);
     if (std::isnan(max)) return max;
     normalizer_ = scoring.normalize ? Normalizer::of(tiles) : Normalizer{};
     if (narrows) {
       shaper.narrow(parent, ranker_.row, scratch);
-      open(Sums::none, true);
+      open(false, true);
     }
     if (has_charges) score_charged();
     return max;
@@ -66,7 +65,7 @@ void RankedRow::put_best_charged_last() {
 std::uint32_t RankedRow::take_either() {
   const Child best = charged_.back();
   const double other = best_uncharged();
-  if (other > best.log_prob || (other == best.log_prob && ranker_.find().index < best.index)) {
+  if (other > best.log_prob || (other == best.log_prob && ranker_.find() < best.index)) {
     return ranker_.take();
   }
   charged_.pop_back();

@@ -34,29 +34,10 @@ XSIMD_INLINE Batch<Real> read_untaken(const Element* from, TakenLines taken, Rea
   return highest[0].max_everywhere();
 }
 
-// As `read_tile`, and it also finds the maximum of what is not taken.
-template <class Real, class Element>
-XSIMD_INLINE Batch<Real> read_both(const Element* from, TakenLines taken, double& untaken_max,
-                                   [[maybe_unused]] Real* converted) {
-  auto all = Line<Real>::filled(kMasked<Real>), untaken = all;
-  SBS_UNROLL_LINES
-  for (std::size_t l = 0; l < kLine; ++l) {
-    prefetch_ahead(from + l * kLine);
-    auto line = load_line<Real>(from + l * kLine);
-    if constexpr (!std::is_same_v<Element, Real>) line.store(converted + l * kLine);
-    all.raise_to(line);
-    line.mask_by(taken + l);
-    untaken.raise_to(line);
-  }
-  untaken_max = untaken.max();
-  return all.max_everywhere();
-}
-
 // Whole tiles, each read a turn early as in `scan`.
-template <bool kSumsTaken, class Real, class Element>
+template <class Real, class Element>
 [[gnu::noinline]] void scan_tiles(const Element* data, std::size_t count, TakenLines taken,
-                                  const Softmax& softmax, double* maxima, double* sums,
-                                  [[maybe_unused]] double* untaken_maxima) {
+                                  const Softmax& softmax, double* maxima, double* sums) {
   Weigher<Real> weigher(softmax, 0);
   alignas(64) Real rooms[2][kTile];
   const Real* next = nullptr;
@@ -68,16 +49,13 @@ template <bool kSumsTaken, class Real, class Element>
     if (t < count) {
       Real* const room = rooms[t % 2];
       next = room;
-      if constexpr (std::is_same_v<Element, Real>) next = data;
-      if (const Takings takings(taken); !takings.any) {
-        next_max = read_tile(data, room);
-        if constexpr (kSumsTaken) untaken_maxima[t] = next_max.first();
-      } else if constexpr (kSumsTaken) {
-        next_max = read_both(data, taken, untaken_maxima[t], room);
-      } else {
+      if (const Takings takings(taken); takings.any) {
         const auto least = static_cast<Real>(maxima[t]);
         next_max = takings.all ? Batch<Real>(least) : read_untaken(data, taken, least, room);
-        next = takings.all ? nullptr : room;
+        if (takings.all) next = nullptr;
+      } else {
+        next_max = read_tile(data, room);
+        if constexpr (std::is_same_v<Element, Real>) next = data;
       }
       data += kTile;
       taken += kLine;
@@ -87,21 +65,15 @@ template <bool kSumsTaken, class Real, class Element>
 }
 
 void scan_untaken(Values row, TakenLines taken, const Softmax& softmax, double* maxima,
-                  double* sums, double* untaken_maxima) {
-  with_types(row, softmax, [&]<class Real, class Element>(const Element* data, Real) {
+                  double* sums) {
+  with_types(row, softmax, [&]<class Real>(const auto* data, Real) {
     const std::size_t whole = row.size / kTile, rest = row.size % kTile;
-    const auto scan_whole =
-        untaken_maxima ? scan_tiles<true, Real, Element> : scan_tiles<false, Real, Element>;
-    scan_whole(data, whole, taken, softmax, maxima, sums, untaken_maxima);
+    scan_tiles<Real>(data, whole, taken, softmax, maxima, sums);
     if (rest == 0) return;
     data += whole * kTile;
     for (std::size_t i = 0; i < rest; i += kLine) prefetch_ahead(data + i);
-    StagedTile<Real> tile(data, rest, taken + whole * kLine);
-    if (untaken_maxima) {
-      untaken_maxima[whole] = tile.max;
-      tile.max = stage(data, rest, tile.lines, nullptr, tile.values).max();
-    }
-    if (tile.max > maxima[whole]) maxima[whole] = tile.max;
+    const StagedTile<Real> tile(data, rest, taken + whole * kLine);
+    if (!(tile.max <= maxima[whole])) maxima[whole] = tile.max;
     const Weigher<Real> weigher(softmax, static_cast<Real>(maxima[whole]));
     sums[whole] = tile_sum(tile.values, tile.lines, weigher);
   });

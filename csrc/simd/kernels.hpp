@@ -147,9 +147,8 @@ struct Kernels {
   // its sum NaN.
   void (*scan)(Values row, const Softmax&, double* maxima, double* sums);
   // The same less what is taken. In a tile with something taken, the maximum is at least what
-  // `maxima` held. Given `untaken_maxima`, only those are less what is taken.
-  void (*scan_untaken)(Values row, TakenLines taken, const Softmax&, double* maxima, double* sums,
-                       double* untaken_maxima);
+  // `maxima` held.
+  void (*scan_untaken)(Values row, TakenLines taken, const Softmax&, double* maxima, double* sums);
   // Adds the weight of each edit to its tile's sum.
   void (*add_edits)(const Edit*, std::size_t count, const Softmax&, const double* maxima,
                     double* sums);
