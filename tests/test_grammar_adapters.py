@@ -12,7 +12,6 @@ import sbs_fast as sbs
 from sbs_fast import reference
 
 llguidance = pytest.importorskip("llguidance")
-xgrammar = pytest.importorskip("xgrammar")
 
 WORDS = ["</s>", "a", "b", "ab", "c", "bc", *'{}":, 0123456789', "x"]
 SIZE = 70  # of the logits, which go on beyond the vocabulary
@@ -36,6 +35,7 @@ def from_llguidance(regex=None, schema=None):
 
 
 def from_xgrammar(regex=None, schema=None):
+    xgrammar = pytest.importorskip("xgrammar")
     compiler = xgrammar.GrammarCompiler(xgrammar.TokenizerInfo(WORDS, stop_token_ids=[0]))
     compiled = compiler.compile_regex(regex) if regex else compiler.compile_json_schema(schema)
     return sbs.adapters.xgrammar.constraint(compiled)
@@ -112,11 +112,15 @@ def test_an_eos_that_lacks_the_grammars_end_is_named(grammar, regex, eos):
         )
 
 
-def test_what_is_not_a_grammar_is_named():
+@pytest.mark.parametrize("package", ["llguidance", "xgrammar"])
+def test_text_is_not_a_grammar(package):
+    pytest.importorskip(package)
+    with pytest.raises(TypeError, match="not str"):
+        getattr(sbs.adapters, package).constraint("a+")
+
+
+def test_a_bad_or_bare_matcher_is_named():
     with pytest.raises(ValueError, match="llguidance refuses this grammar"):
         from_llguidance("(a")
-    for adapter in sbs.adapters.llguidance, sbs.adapters.xgrammar:
-        with pytest.raises(TypeError, match="not str"):
-            adapter.constraint("a+")
     with pytest.raises(TypeError, match=r"see sbs_fast\.adapters\.llguidance\.constraint"):
         sbs.BeamSearch(2, max_length=1, constraint=from_llguidance("a")._matcher)

@@ -45,5 +45,6 @@ def test_the_manual_runs_from_top_to_bottom(tmp_path, monkeypatch):
         exec(block, names)
     assert len(names["sequences"].unique(dim=0)) == 16
     assert names["output"].input_indices.tolist() == [0, 0, 1, 1]
+    assert names["years"].lengths.tolist() == [5] * 5
     assert names["translations"].finished.all()
     assert [len(names[name]) for name in ("translations", "transcripts", "stories")] == [4, 4, 8]
