@@ -165,7 +165,7 @@ def beam_search(
     An end token among a step's best k extensions makes a candidate, and the best k other
     extensions go on. With k candidates, the search stops once no live prefix would beat the worst
     of them at its present length; with `early_stopping=True` at once; and with "never" only once
-    none can at any length. These are the rules of transformers.
+    none can at any length, unless a value is above 0. These are the rules of transformers.
 
     Args:
         step: Maps `Beams` to logits of shape (len(beams), V), or to a `Step`.

@@ -1,5 +1,6 @@
 """Reads token sequences, given as a padded array or as an iterable, into flat arrays."""
 
+import math
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -38,6 +39,13 @@ def flatten(name: str, sequences: Any) -> Flat:
     if tokens.dtype.kind not in "iu":
         raise TypeError(f"{name} must hold integer tokens, not {tokens.dtype}")
     return Flat(tokens, starts)
+
+
+def flatten_any_shape(name: str, sequences: Any) -> Flat:
+    """The same for an array with sequences along its last axis, such as a batch's tokens."""
+    if getattr(sequences, "ndim", 0) > 2:
+        sequences = sequences.reshape(math.prod(sequences.shape[:-1]), sequences.shape[-1])
+    return flatten(name, sequences)
 
 
 def checked(name: str, flat: Flat, *, may_pad_start: bool = False) -> Flat:

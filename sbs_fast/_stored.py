@@ -1,5 +1,6 @@
 """Saves and opens the .npz files that docs/formats.md describes."""
 
+import contextlib
 import io
 import os
 import secrets
@@ -29,7 +30,8 @@ def save(path: AnyPath, kind: str, version: int, arrays: dict[str, Any]) -> None
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
-        draft.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            draft.unlink()
 
 
 def load(path: AnyPath, kind: str, version: int, build: Callable[[Arrays], Loaded]) -> Loaded:

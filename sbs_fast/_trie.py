@@ -38,7 +38,7 @@ class Trie:
 
         A search under it gives, seed for seed, what a `Trie` of the other sequences gives.
         """
-        return self._without(_sequences.flatten("sequences", sequences))
+        return self._without(_sequences.flatten_any_shape("sequences", sequences))
 
     def index(self, tokens: Any) -> Any:
         """Return each sequence's first position among those the trie was built from, or -1.
@@ -56,8 +56,8 @@ class Trie:
         array = as_numpy("tokens", tokens)
         if array.ndim == 0:
             raise TypeError("tokens must be a sequence of tokens, or several, not a number")
-        rows = array.reshape(np.prod(array.shape[:-1], dtype=int), array.shape[-1])
-        positions = self._index.locate(*_sequences.flatten("tokens", rows).as_int64())
+        rows = _sequences.flatten_any_shape("tokens", np.atleast_2d(array))
+        positions = self._index.locate(*rows.as_int64())
         return positions.reshape(array.shape[:-1]) if array.ndim > 1 else positions.item()
 
     def save(self, path: AnyPath) -> None:

@@ -163,8 +163,9 @@ def test_a_tiny_forbidden_probability_does_not_cancel(size):
 @pytest.mark.parametrize(
     "early", [{"max_length": 0}, {"max_length": 1}, {"max_length": 5, "stop": [[1]]}]
 )
-def test_what_ends_before_the_trie_accepts_it_is_a_dead_end(early):
-    options = {"constraint": sbs.Trie([[1, 0], [1, 1]]), "conditioned": True}
+@pytest.mark.parametrize("constraint", [sbs.Trie([[1, 0]]), Listed([[1, 0]], 2)])
+def test_what_ends_before_it_is_accepted_is_a_dead_end(early, constraint):
+    options = {"constraint": constraint, "eos": 0, "conditioned": True}
     sampler = sbs.Sampler(fixed_step(log([0.5, 0.5])), **options, **early)
     assert len(sampler.collect(5)) == 0 and sampler.exhausted
 

@@ -67,7 +67,7 @@ def test_what_is_absent_is_ignored():
     trie = sbs.Trie([[1, 2], [1, 3], [4]])
     for absent in [], np.empty((0, 2), int), [[1], [], [1, 2, 3], [-1, -1], [2**40], [1, -1, 2]]:
         assert listed(trie.without(absent)) == [(1, 2), (1, 3), (4,)]
-    assert listed(trie.without(np.array([[4, -1], [1, 3]]))) == [(1, 2)]
+    assert listed(trie.without(np.array([[[4, -1]], [[1, 3]]]))) == [(1, 2)]
     assert listed(trie.without(sbs.Trie([[4], [5]]))) == [(1, 2), (1, 3)]
     assert len(trie) == 3
     with pytest.raises(TypeError, match="iterable of token sequences"):

@@ -134,7 +134,7 @@ template void Group::append<true>(std::span<const Choice>, const Beam&, const Sh
 // Applies the stops. In a conditioned search, what ends without being accepted is a dead end.
 void Group::settle_endings(std::span<const Choice> choices, const Beam& beam, std::size_t begin) {
   const Rules& rules = *inputs_[beam.input].rules;
-  const Status ended_early = rules.conditioned && rules.trie ? Status::dead_end : Status::finished;
+  const Status ended_early = rules.conditioned ? Status::dead_end : Status::finished;
   std::size_t no_doubts = 0;
   for (std::size_t place = begin; const Choice& choice : choices) {
     Status& status = next_.status[place];

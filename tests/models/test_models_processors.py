@@ -153,6 +153,7 @@ def test_the_search_applies_penalties_itself_with_the_same_results(
         {"repetition_penalty": 1.5, "no_repeat_ngram_size": 1},
         {"sequence_bias": [[[5], 4.0], [[5, 5], -9.0]], "repetition_penalty": 1.1},
         {"logits_processor": [transformers.RepetitionPenaltyLogitsProcessor(3.0, 6)]},
+        {"repetition_penalty": 1e9, "sequence_bias": [[[5], -1e35]]},
         {"repetition_penalty": 1.5, "min_new_tokens": 5, "forced_eos_token_id": END},
     ],
 )
@@ -172,6 +173,20 @@ def test_a_criterion_is_called_once_a_step_until_it_fires(llama, search):
     options = {"stopping_criteria": [third_call], "min_new_tokens": 5, "num_return_sequences": 1}
     found = ours(llama, EQUAL, **SEARCHES[search] | options)
     assert found.shape[1] == 7 and lengths == [5, 6, 7]
+
+
+def test_a_criterion_that_counts_its_calls_counts_steps_while_another_fires(llama):
+    def run(loop):
+        calls = []
+
+        def sixth_call(input_ids, scores, **_):
+            calls.append(None)
+            return len(calls) == 6
+
+        criteria = [sixth_call, lambda input_ids, scores, **_: input_ids[:, -1] % 4 == 0]
+        return loop(llama, EQUAL, num_beams=3, length_penalty=2.0, stopping_criteria=criteria)
+
+    assert run(ours).shape[1] == 10 and torch.equal(run(ours), run(theirs))
 
 
 def test_running_out_of_time_ends_a_search_that_never_stops_early(llama):

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..._arrays import Bools, Ints
 from .._rows import rows_by_input
-from ._row_state import call_checked
+from ._row_state import as_it_is_now, call_checked
 from ._trail import Trail
 
 _WIDEST = 256  # since each row of a grid holds a copy of its prompt
@@ -20,12 +20,16 @@ class Criteria:
     """Criteria expect as many consecutive rows for each input, so they are shown such a grid.
 
     Spare cells repeat a candidate, and an input with none is padded as `generate` pads it.
+    A criterion may count its calls, so a step's further calls go to copies of it as it was before
+    the first.
     """
 
     def __init__(
         self, criteria: list[Any], prompts: Tensor, width: int, pad: int, trail: Trail | None
     ) -> None:
         self._criteria = criteria
+        self._before_step: list[Any] = []
+        self._is_asked = False  # in this step
         self._prompts = prompts
         self._width = width
         self._pad = pad
@@ -37,6 +41,7 @@ class Criteria:
         if missing := tokens.shape[1] - self._shown.shape[1]:
             self._shown = np.pad(self._shown, [(0, 0), (0, missing)], constant_values=self._pad)
             self.stop_tokens.fill(-1)
+            self._is_asked = False
         most = np.bincount(input_indices).max()
         grid, columns = rows_by_input(input_indices, len(self._prompts), max(most, self._width))
         parts = np.array_split(grid, -(-grid.shape[1] // max(_WIDEST, self._width)), axis=1)
@@ -52,6 +57,15 @@ class Criteria:
         prompts = self._prompts.repeat_interleave(width, dim=0)
         input_ids = torch.cat([prompts, torch.from_numpy(cells).to(prompts.device)], dim=1)
         scores = self._trail and self._trail.scores_of(tokens[rows], input_indices[rows])
-        checked = [partial(call_checked, each, width=width) for each in self._criteria]
+        checked = [partial(call_checked, each, width=width) for each in self._to_call()]
         answers: Bools = hf.StoppingCriteriaList(checked)(input_ids, scores).cpu().numpy()
         return answers.reshape(grid.shape)
+
+    def _to_call(self) -> list[Any]:
+        if self._is_asked:
+            return list(map(as_it_is_now, self._before_step))
+        self._is_asked = True
+        # With one row for each input, a step asks once.
+        copies = map(as_it_is_now, self._criteria) if self._width > 1 else self._criteria
+        self._before_step = list(copies)
+        return self._criteria

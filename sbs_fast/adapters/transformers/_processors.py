@@ -10,7 +10,9 @@ from torch import Tensor
 
 from ..._penalties import Penalties
 
-_LOWEST_BIAS = -1e4  # a lower one may be meant as a mask, and the search would take it for a score
+_LARGEST = (
+    1e4  # beyond it an amount may be meant as a mask, which the search would take for a score
+)
 
 
 def take_native_options(
@@ -58,7 +60,8 @@ def take_penalties(processors: list[Any], prompts: Tensor) -> Penalties | None:
     bans = _take_bias(processors, hf.NoBadWordsLogitsProcessor)
     if _last(processors, hf.NoRepeatNGramLogitsProcessor):
         options["no_repeat_ngram"] = processors.pop().ngram_size
-    if repetition := _last(processors, hf.RepetitionPenaltyLogitsProcessor):
+    repetition = _last(processors, hf.RepetitionPenaltyLogitsProcessor)
+    if repetition and 1 / _LARGEST <= repetition.penalty <= _LARGEST:
         ignored = repetition.prompt_ignore_length
         ignored = np.ravel(ignored.cpu() if isinstance(ignored, Tensor) else ignored or 0)
         # It leaves out a prompt's padding, which the n-grams count.
@@ -75,7 +78,7 @@ def take_penalties(processors: list[Any], prompts: Tensor) -> Penalties | None:
 def _take_bias(processors: list[Any], kind: type) -> dict[int, float]:
     biased = _last(processors, kind)
     if biased and all(
-        len(tokens) == 1 and not -math.inf < amount < _LOWEST_BIAS
+        len(tokens) == 1 and (abs(amount) <= _LARGEST or amount == -math.inf)
         for tokens, amount in biased.sequence_bias.items()
     ):
         return {token: amount for (token,), amount in processors.pop().sequence_bias.items()}

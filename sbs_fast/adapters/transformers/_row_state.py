@@ -37,8 +37,7 @@ def refuse_known_stateful(processors: list[Any], width: int) -> None:
 
 def call_checked(function: Any, input_ids: Tensor, scores: Any, width: int) -> Any:
     """Call a processor or criterion, and raise if its answer for a sequence depends on the row."""
-    is_stock = _is_from("transformers.generation", type(function))
-    if width == 1 or (is_stock and not isinstance(function, list)):
+    if width == 1 or _is_stock(function):
         return function(input_ids, scores)
     order = torch.arange(len(input_ids)).view(-1, width).roll(1, dims=1).flatten()
     twin = NearCopy(function)
@@ -59,6 +58,15 @@ def call_checked(function: Any, input_ids: Tensor, scores: Any, width: int) -> A
     if not _agree(torch.as_tensor(answer), torch.as_tensor(other), order):
         raise _refusal(name)
     return answer
+
+
+def as_it_is_now(function: Any) -> Any:
+    """Return a copy whose calls leave the original's state alone."""
+    return function if _is_stock(function) else NearCopy(function).value
+
+
+def _is_stock(function: Any) -> bool:
+    return _is_from("transformers.generation", type(function)) and not isinstance(function, list)
 
 
 def _refusal(name: str) -> ValueError:
