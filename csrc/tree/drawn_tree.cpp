@@ -1,6 +1,7 @@
 #include "tree/drawn_tree.hpp"
 
 #include "sampling/child_stream.hpp"
+#include "tree/survivors.hpp"
 
 namespace sbs {
 namespace {
@@ -13,23 +14,6 @@ template <class Turn>
 inline void for_turns(std::uint32_t draw, const Turn& turn) {
   const std::uint32_t way = draw + 1;
   for (int bit = std::bit_width(way) - 2; bit >= 0; --bit) turn(way >> bit & 1);
-}
-
-// The nodes on the way to the leaves, less the root. Parents come first, and siblings in the order
-// of their best leaves, which is that of their draws.
-std::vector<NodeId> nodes_leading_to(const Outcome& round, std::span<NodeId> places) {
-  const History& history = *round.history;
-  std::vector<NodeId> nodes;
-  for (const Leaf& leaf : round.leaves) {
-    const std::size_t known = nodes.size();
-    for (NodeId id = leaf.node; places[id] == kNoNode; id = history[id].parent) {
-      places[id] = DrawnTree::kRoot;
-      if (history[id].parent == kNoNode) break;
-      nodes.push_back(id);
-    }
-    std::reverse(nodes.begin() + known, nodes.end());
-  }
-  return nodes;
 }
 
 }  // namespace
