@@ -65,6 +65,12 @@ class Inputs {
     return changed;
   }
 
+  Inputs with_seeds(PerInput<std::uint64_t> seeds) const {
+    Inputs changed = *this;
+    changed.seed_ = std::move(seeds);
+    return changed;
+  }
+
  private:
   std::size_t count_, threads_;
   bool records_tree_;

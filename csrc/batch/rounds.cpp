@@ -9,6 +9,11 @@ Rounds::Rounds(Inputs inputs) : inputs_(std::move(inputs)) {
   for (std::size_t i = 0; i < inputs_.size(); ++i) trees_.emplace_back(inputs_[i].seed);
 }
 
+Rounds::Rounds(Inputs inputs, const StoredDraws& draws) : inputs_(std::move(inputs)) {
+  trees_.reserve(inputs_.size());
+  for (std::size_t i = 0; i < inputs_.size(); ++i) trees_.emplace_back(draws, i);
+}
+
 std::shared_ptr<Search> Rounds::start_round(const Counts& wanted, std::uint32_t largest) {
   round_.reset();
   std::vector<std::uint32_t> k(trees_.size());

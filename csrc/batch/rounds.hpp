@@ -11,6 +11,7 @@ class Rounds {
   using Counts = PerInput<std::uint64_t>;  // of draws
 
   explicit Rounds(Inputs);
+  Rounds(Inputs, const StoredDraws&);
 
   // The search that brings each input up to `largest` draws nearer to `wanted`, or null if none
   // can use more. It takes the place of any round that was not absorbed.

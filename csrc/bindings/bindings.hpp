@@ -62,10 +62,13 @@ py::class_<Types...> bind_class(py::module_& module, const char* name) {
   });
 }
 
+void bind_adaptive_rounds(py::module_&);
 void bind_attention(py::module_&);
+void bind_estimates(py::module_&);
 void bind_flat(py::module_&);
 void bind_inputs(py::module_&);
 void bind_native_step(py::module_&);
+void bind_randomizer(py::module_&);
 void bind_results(py::module_&);
 void bind_rounds(py::module_&);
 void bind_search(py::module_&);

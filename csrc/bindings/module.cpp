@@ -32,6 +32,9 @@ PYBIND11_MODULE(_core, module) {
   bind_inputs(module);
   bind_search(module);
   bind_rounds(module);
+  bind_adaptive_rounds(module);
+  bind_estimates(module);
+  bind_randomizer(module);
   bind_flat(module);
   bind_attention(module);
 }

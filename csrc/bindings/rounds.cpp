@@ -54,11 +54,31 @@ py::array_t<double> masses_after(const Rounds& rounds, py::handle draws) {
   return masses;
 }
 
+py::dict store(const Rounds& rounds) {
+  StoredDraws draws;
+  for (const DrawnTree& tree : rounds.trees()) tree.store(draws);
+  py::dict columns;
+  draws.for_columns(
+      [&](const char* name, auto& column) { columns[name] = array_of(std::exchange(column, {})); });
+  return columns;
+}
+
+std::unique_ptr<Rounds> restore(Inputs inputs, const py::dict& columns) {
+  StoredDraws draws;
+  draws.for_columns([&]<class T>(const char* name, std::vector<T>& column) {
+    column = vector_of(DenseArray<T>(py::object(columns[name])));
+  });
+  return std::make_unique<Rounds>(std::move(inputs), draws);
+}
+
 }  // namespace
 
 void bind_rounds(py::module_& module) {
+  module.attr("NOISE_VERSION") = kNoiseVersion;
   bind_class<Rounds>(module, "Rounds")
       .def(py::init<Inputs>(), "inputs"_a)
+      .def_static("restore", &restore, "inputs"_a, "columns"_a)
+      .def("store", &store)
       .def(
           "start_round",
           [](Rounds& rounds, py::handle wanted, std::uint32_t largest) {

@@ -6,7 +6,7 @@ namespace {
 // Edits the values in the precision that the row is computed in, as a callback would.
 // `charge_of(i, index)` gives the i-th charge and its index, or null. Returns false if the usual
 // floor cannot tell the edited scores from the masks.
-template <class Real, class ChargeOf>
+template <class ChargeOf>
 bool edit(ShapedRow& row, const Masks& masks, std::size_t count, const ChargeOf& charge_of) {
   const Values values = row.values;
   const double floor = row.floor, clear = masks.lowest_sure_score(values.dtype);
@@ -15,7 +15,8 @@ bool edit(ShapedRow& row, const Masks& masks, std::size_t count, const ChargeOf&
     const Charge* charge = charge_of(i, index);
     if (!charge) return false;
     const double raw = values[index];
-    value = charge->apply(static_cast<Real>(raw));
+    value = values.dtype == DType::float64 ? charge->apply(raw)
+                                           : charge->apply(static_cast<float>(raw));
     if (raw >= clear && value >= floor) [[likely]]
       return true;
     const bool is_settled = masks.is_settled(raw, values.dtype);
@@ -44,7 +45,8 @@ bool Shaper::apply_rules(const Prefix& parent, Recipe recipe, const Masks& masks
   }
   constrain(parent, row);
   if (recipe.bans_ends && parent.length < rules_.min_length && !ban_ends(parent, row)) return false;
-  return !penalizes || penalize(parent, masks, row, scratch, gathers);
+  if (penalizes && !penalize(parent, masks, row, scratch, gathers)) return false;
+  return !steering_ || steer(parent, masks, row, scratch);
 }
 
 // Where an index is a token, marks those that are not allowed.
@@ -76,19 +78,58 @@ bool Shaper::ban_ends(const Prefix& parent, ShapedRow& row) const {
 bool Shaper::penalize(const Prefix& parent, const Masks& masks, ShapedRow& row,
                       ShapingScratch& scratch, bool is_gathered) const {
   const Charges& listed = charges(parent, scratch);
-  const auto edit_all = [&](std::size_t count, const auto& charge_of) {
-    return row.values.dtype == DType::float64 ? edit<double>(row, masks, count, charge_of)
-                                              : edit<float>(row, masks, count, charge_of);
-  };
   if (!is_gathered) {
-    return edit_all(listed.all().size(), [all = listed.all()](std::size_t i, std::uint32_t& index) {
-      index = all[i].token;
-      return &all[i];
-    });
+    return edit(row, masks, listed.all().size(),
+                [all = listed.all()](std::size_t i, std::uint32_t& index) {
+                  index = all[i].token;
+                  return &all[i];
+                });
   }
   const TrieView::Children children = trie_->children(parent.state);
-  return edit_all(children.size(), [&](std::size_t i, std::uint32_t& index) {
+  return edit(row, masks, children.size(), [&](std::size_t i, std::uint32_t& index) {
     return listed.find(trie_->base().token(children[index = static_cast<std::uint32_t>(i)]));
+  });
+}
+
+bool Shaper::steer(const Prefix& parent, const Masks& masks, ShapedRow& row,
+                   ShapingScratch& scratch) const {
+  constexpr double kLargest = 1e37;  // as a float, it must not pass for a ban
+  if (parent.length < steering_->forced.size()) return force(parent, row), true;
+  std::vector<Charge>& biases = scratch.biases;
+  biases.clear();
+  steering_->tree->for_children(steering_->places[parent.node], [&](const auto& child) {
+    const std::uint32_t index = index_of(parent.state, child.token);
+    const double bias = (child.log_share + child.advantage) * rules_.softmax.temperature;
+    if (index >= row.values.size || bias == 0) return;
+    const bool is_spent = child.log_share == -kInfinity;
+    biases.push_back(
+        {index, false, is_spent ? -kInfinity : std::clamp(bias, -kLargest, kLargest), 1, 0});
+  });
+  if (biases.empty()) return true;
+  if (!row.edits.empty()) row.flatten(scratch.values);
+  return edit(row, masks, biases.size(), [&](std::size_t i, std::uint32_t& index) {
+    index = biases[i].token;
+    return &biases[i];
+  });
+}
+
+// Leaves the row one child, whatever the model thinks of it.
+void Shaper::force(const Prefix& parent, ShapedRow& row) const {
+  const std::uint32_t token = steering_->forced[parent.length],
+                      forced = index_of(parent.state, token);
+  require_room(parent.row, logits_.row(parent.row).size, token, "the prefix's");
+  if (!allows(parent, token)) {
+    throw std::invalid_argument("the grammar forbids token " + std::to_string(token) +
+                                " of a prefix, at depth " + std::to_string(parent.length));
+  }
+  row.floor = Masks().floor(row.values.dtype);
+  row.taken.assign_none(row.values.size);
+  row.taken.add(forced, row.values.size);
+  row.taken.invert();
+  row.edits.assign(row.values.size, 1, [&](std::size_t, std::uint32_t& index, double& value) {
+    index = forced;
+    value = 0;
+    return true;
   });
 }
 
@@ -114,12 +155,12 @@ Masks::Verdict Shaper::judge(const Prefix& parent, bool reads_all, ShapingScratc
   return rules_.masks.judge(read, dtype, scratch.tiles, workers_);
 }
 
-// Penalties can take a score below any floor, so under them the masks become -inf in a copy.
+// An edit can take a score below any floor, so under edits the masks become -inf in a copy.
 void Shaper::refill(const Prefix& parent, Recipe recipe, double floor, ShapedRow& row,
                     ShapingScratch& scratch) const {
   const Masks only_infinity;
   row.reset(logits_.row(parent.row), floor);
-  if (recipe.penalizes && rules_.penalties) {
+  if ((recipe.penalizes && rules_.penalties) || steering_) {
     row.flatten(scratch.values);
     for (std::size_t i = 0; i < row.values.size; ++i) {
       if (row.values[i] < floor) mask_value(row.memory.data(), row.values.dtype, i);
@@ -129,11 +170,15 @@ void Shaper::refill(const Prefix& parent, Recipe recipe, double floor, ShapedRow
   apply_rules(parent, recipe, only_infinity, row, scratch);
 }
 
+bool Shaper::allows(const Prefix& parent, std::uint32_t token) const {
+  if (trie_) return trie_->find(parent.state, token) < trie_->children(parent.state).size();
+  return rules_.grammar_size == 0 ||
+         (token < rules_.grammar_size && logits_.allows(parent.row, token));
+}
+
 bool Shaper::masks(const Prefix& parent, std::uint32_t token, ShapingScratch& scratch) const {
+  if (!allows(parent, token)) return true;
   const Values raw = logits_.row(parent.row);
-  if (rules_.grammar_size > 0 &&
-      !(token < rules_.grammar_size && logits_.allows(parent.row, token)))
-    return true;
   const double logit = token < raw.size ? raw[token] : -kInfinity;
   if (!(logit < kInfinity)) throw InvalidRow(parent.row, kNotFinite);
   if (logit >= rules_.masks.floor(raw.dtype)) return false;

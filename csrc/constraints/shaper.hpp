@@ -4,6 +4,7 @@
 #include "constraints/logits.hpp"
 #include "constraints/rules.hpp"
 #include "sampling/shaped_row.hpp"
+#include "tree/adaptive_tree.hpp"
 #include "tree/prefixes.hpp"
 
 namespace sbs {
@@ -22,28 +23,38 @@ struct Recipe {
   bool bans_ends;  // before min_length
 };
 
+// What an adaptive sampler's earlier rounds, and this one's prefix, do to an input's rows.
+struct Steering {
+  const AdaptiveTree* tree = nullptr;  // null if they do nothing at this depth
+  const NodeId* places = nullptr;      // in that tree, by node of the history
+  std::span<const std::uint32_t> forced = {};
+};
+
 // One thread's working memory for shaping.
 struct ShapingScratch {
   Buffer<double> values;
   Charges charges;
+  std::vector<Charge> biases;  // by index, not by token
   Tiles tiles;
 };
 
 class Shaper {
  public:
-  Shaper(const Rules& rules, const Logits& logits, const History& history, Workers& workers)
+  Shaper(const Rules& rules, const Logits& logits, const History& history, Workers& workers,
+         const Steering* steering = nullptr)
       : rules_(rules),
         trie_(rules.trie.get()),
         logits_(logits),
         history_(history),
-        workers_(workers) {}
+        workers_(workers),
+        steering_(steering && steering->tree ? steering : nullptr) {}
 
   const Rules& rules() const { return rules_; }
   Recipe for_sampling() const { return {rules_.conditioned, true, true}; }
 
   // Whether a sampler reads every row at this depth as it is.
   bool leaves_rows_raw(std::uint32_t depth) const {
-    return !rules_.shapes_rows() && depth >= rules_.min_length;
+    return !rules_.shapes_rows() && depth >= rules_.min_length && !steering_;
   }
 
   // Whether no edge ends, and none is banned.
@@ -91,10 +102,9 @@ class Shaper {
 
   Edge follow(std::uint32_t state, std::uint32_t index) const {
     if (!trie_) return {index, 0, rules_.end_tokens.contains(index)};
-    if (rules_.conditioned) [[unlikely]] {
-      if (index == kForbidden) return {index, 0, false};
-      index = trie_->find(state, index);
-    }
+    if (index == kForbidden) [[unlikely]]
+      return {index, 0, false};
+    if (rules_.conditioned) index = trie_->find(state, index);
     const Trie::Node node = trie_->children(state)[index];
     return {trie_->base().token(node), node, trie_->base().child_count(node) == 0};
   }
@@ -109,7 +119,7 @@ class Shaper {
     return rules_.gathers() ? trie_->find(state, token) : token;
   }
 
-  // Whether one token of the parent's row is a mask. It seldom has to read the others.
+  // Whether one token of the parent's row is a mask, or forbidden. It seldom reads the others.
   bool masks(const Prefix& parent, std::uint32_t token, ShapingScratch&) const;
 
   // Throws unless the rows of these prefixes have room for the tokens that the rules name.
@@ -119,9 +129,12 @@ class Shaper {
 
  private:
   bool apply_rules(const Prefix&, Recipe, const Masks&, ShapedRow&, ShapingScratch&) const;
+  bool allows(const Prefix&, std::uint32_t token) const;
   void constrain(const Prefix&, ShapedRow&) const;
   bool ban_ends(const Prefix&, ShapedRow&) const;
   bool penalize(const Prefix&, const Masks&, ShapedRow&, ShapingScratch&, bool is_gathered) const;
+  bool steer(const Prefix&, const Masks&, ShapedRow&, ShapingScratch&) const;
+  void force(const Prefix&, ShapedRow&) const;
   Masks::Verdict judge(const Prefix&, bool reads_all, ShapingScratch&) const;
   void refill(const Prefix&, Recipe, double floor, ShapedRow&, ShapingScratch&) const;
   void check_tokens_fit(const Prefixes&, std::size_t begin, std::size_t end) const;
@@ -131,6 +144,7 @@ class Shaper {
   const Logits& logits_;
   const History& history_;
   Workers& workers_;
+  const Steering* const steering_;
 };
 
 }  // namespace sbs

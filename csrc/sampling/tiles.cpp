@@ -19,12 +19,14 @@ void Tiles::for_parts(Values row, Workers& workers, const Body& body) {
   });
 }
 
+void Tiles::weigh_one(Values row, TakenLines taken, const Softmax& softmax) {
+  TileWeights tile;  // its sum has the bits that a lane of the short-row kernels would give
+  kernels().weigh(row, taken, softmax, tile);
+  hold_one(tile.max, tile.sum);
+}
+
 void Tiles::scan(Values row, const Softmax& softmax, Workers& workers) {
-  if (row.size <= kTile) {
-    TileWeights tile;  // its sum has the bits that a lane of the short-row kernels would give
-    kernels().weigh(row, nullptr, softmax, tile);
-    return hold_one(tile.max, tile.sum);
-  }
+  if (row.size <= kTile) return weigh_one(row, nullptr, softmax);
   resize(divide_up(row.size, kTile));
   for_parts(row, workers, [&](std::size_t first, Values part) {
     kernels().scan(part, softmax, &maxima_[first], &sums_[first]);
@@ -36,6 +38,10 @@ void Tiles::scan(Values row, const Softmax& softmax, Workers& workers) {
 void Tiles::scan(const ShapedRow& row, const Taken& taken, const Softmax& softmax,
                  Workers& workers) {
   if (row.edits.empty() && taken.empty()) return scan(row.values, softmax, workers);
+  if (row.values.size <= kTile) {
+    double room[kTile];
+    return weigh_one(row.tile(0, room), taken.in_tile(0), softmax);
+  }
   resize(divide_up(row.values.size, kTile));
   std::ranges::fill(maxima_, -kInfinity);
   const std::span edits = row.edits.all();
@@ -54,11 +60,13 @@ void Tiles::scan(const ShapedRow& row, const Taken& taken, const Softmax& softma
     kernels().scan_untaken(part, hidden.in_tile(first), softmax, &maxima_[first], &sums_[first]);
   });
   kernels().add_edits(untaken, count, softmax, maxima_.data(), sums_.data());
-  count_ == 1 ? hold_one(maxima_[0], sums_[0]) : rescale(softmax);
+  rescale(softmax);
 }
 
 void Tiles::append(double max, double sum, const Softmax& softmax) {
+  const bool was_one = count_ == 1;
   resize(count_ + 1);
+  if (was_one) maxima_[0] = max_, sums_[0] = total_;
   maxima_[count_ - 1] = max;
   sums_[count_ - 1] = sum;
   rescale(softmax);

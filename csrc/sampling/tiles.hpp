@@ -27,7 +27,7 @@ class Tiles {
   // With the row's edits, and less what is `taken`, which stands for the row's own.
   void scan(const ShapedRow&, const Taken& taken, const Softmax&, Workers&);
 
-  // Adds a tile that stands for values elsewhere, after a scan that had something taken.
+  // Adds a tile that stands for values elsewhere, after a scan.
   void append(double max, double sum, const Softmax&);
 
   // The maxima alone. `total` is then 0, or NaN for an invalid row.
@@ -73,6 +73,7 @@ class Tiles {
 
  private:
   void resize(std::size_t count);
+  void weigh_one(Values, TakenLines, const Softmax&);
 
   // Calls `body(first tile, its values and those of the next few)` on the workers' threads.
   template <class Body>

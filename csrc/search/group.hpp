@@ -85,7 +85,8 @@ class Group {
   const History& history() const { return history_; }
 
   Shaper shaper(const Beam& beam, const Logits& logits, Workers& workers) const {
-    return {*inputs_[beam.input].rules, logits, history_, workers};
+    return {*inputs_[beam.input].rules, logits, history_, workers,
+            steering_.empty() ? nullptr : &steering_[beam.input]};
   }
 
   Verdicts& verdicts() { return verdicts_; }
@@ -127,7 +128,8 @@ class Group {
   std::vector<Beam> beams_;
   Prefixes prefixes_, next_;  // beam after beam
   History history_;
-  Column<Choice> choices_;  // for the beam at hand
+  std::vector<Steering> steering_;  // by input, in an adaptive round
+  Column<Choice> choices_;          // for the beam at hand
 
  private:
   struct Ending {

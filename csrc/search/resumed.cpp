@@ -91,7 +91,7 @@ class ResumedGroup::ResumedMerge final : public StochasticMerge<ResumedMerge> {
     const Node& node = earlier_.history()[offer.drawn];
     const bool is_masked = shaper_.masks(parent, node.token, workspace_.shaping);
     traces_.push_back({.draw = offer.draw, .drawn = offer.drawn, .is_masked = is_masked});
-    const std::uint32_t index = shaper_.index_of(parent.state, node.token);
+    const std::uint32_t index = is_masked ? kForbidden : shaper_.index_of(parent.state, node.token);
     choices_.push_back({offer.score, node.token_log_prob, offer.parent, index});
     if (is_masked) end_newest(earlier_.share_left(offer.drawn));
   }

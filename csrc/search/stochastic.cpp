@@ -36,10 +36,15 @@ void StochasticGroup::merge_beams(const Logits& logits, Team& team, Workspace& w
       best = workspace.heirs.get().select(*this, beam, logits, workspace.tiles, team.workers);
     }
     if (!best) best = FreshMerge(*this, beam, logits, team, workspace).run();
+    take_note(beam, *best, logits, team, workspace);
     append<true>(best->choices, beam, shaper(beam, logits, team.workers));
     close(beam, best->threshold);
-    abandon(depth() * best->overtaken_parents);
   }
+}
+
+void StochasticGroup::take_note(const Beam&, const Selection& best, const Logits&, Team&,
+                                Workspace&) {
+  abandon(depth() * best.overtaken_parents);
 }
 
 void StochasticGroup::cut_off_beams() {

@@ -22,6 +22,9 @@ class StochasticGroup : public Group {
   void merge_beams(const Logits&, Team&, Workspace&) override;
   void cut_off_beams() override;
 
+  // Is told of each beam's choices before they are appended.
+  virtual void take_note(const Beam&, const Selection&, const Logits&, Team&, Workspace&);
+
  private:
   class FreshMerge;
 

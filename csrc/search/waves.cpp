@@ -105,8 +105,11 @@ void Waves::plan(const Group& group) {
   ShapedRow& row = holdings.row;
   const bool is_filled = shaper.fill((*parents_)[place], shaper.for_sampling(), row, *shaping_);
   if (!is_filled || row.values.size == 0 || row.values.size > kTile) return false;
-  // Even without an edit, since the lanes must have one dtype.
-  if (shaper.rules().penalties) row.flatten(shaping_->values);
+  // The lanes must have one dtype, and penalties are the same for every input.
+  const bool is_penalized = shaper.rules().penalties != nullptr;
+  if (is_penalized || !row.edits.empty()) row.flatten(shaping_->values);
+  if (!is_penalized && row.values.dtype != logits_->first.dtype) return false;
+  if (row.floor != firsts_.rows[lane].softmax->floor) return false;
   firsts_.rows[lane].logits = row.values;
   if (row.taken.empty()) return true;
   std::copy_n(row.taken.in_tile(0), kLine, holdings.taken);

@@ -50,5 +50,13 @@ namespace {
   }
 }
 
+void map_log(const double* values, std::size_t count, double* out) {
+  for (std::size_t i = 0; i < count; i += kLine) {
+    load_line<double>(values + i, count - i)
+        .map([](auto part) { return VectorMath::log(part); })
+        .store(out + i);
+  }
+}
+
 }  // namespace
 }  // namespace sbs

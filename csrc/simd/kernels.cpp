@@ -8,6 +8,7 @@
 #include "simd/perturb_kernels.hpp"
 #include "simd/selection_kernels.hpp"
 #include "simd/sort_kernels.hpp"
+#include "simd/threshold_kernels.hpp"
 #include "simd/tile_kernels.hpp"
 
 namespace sbs {
@@ -39,6 +40,8 @@ extern const Kernels SBS_KERNELS = {
     .mass_from = mass_from,
     .tile_masses_from = tile_masses_from,
     .map_gumbel = map_gumbel,
+    .average_over_thresholds = average_over_thresholds,
+    .map_log = map_log,
     .perturb = perturb,
     .perturb_across = perturb_across,
     .normalize_across = normalize_across,

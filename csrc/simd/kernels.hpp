@@ -136,6 +136,16 @@ struct Operand {
   std::size_t step = 1;  // or 0, for one line that repeats a single value
 };
 
+// A sample without replacement, dead ends included.
+struct DrawnSet {
+  std::size_t count;
+  double left_out;            // the probability that it does not hold
+  double likely;              // a value near the peak of log(left_out) - threshold
+  const double* ratios;       // of each draw's probability to `left_out`
+  const double* values;       // may be null
+  double *weights, *crossed;  // results, as flat/estimates.hpp has them
+};
+
 struct ShortRowKernels;
 
 struct Kernels {
@@ -197,6 +207,10 @@ struct Kernels {
 
   // The function of three operands. They and `out`, which may be the first, are whole lines.
   void (*map_gumbel)(GumbelFunction, Operand, Operand, Operand, std::size_t count, double* out);
+  // `room` holds a line for each draw.
+  void (*average_over_thresholds)(const DrawnSet&, double* room);
+  // Each value's logarithm. `out` has room for whole lines.
+  void (*map_log)(const double* values, std::size_t count, double* out);
   // Each token's (logit - max) / temperature + Gumbel, padded to whole lines. The Gumbel is that of
   // token_bits(stream, token).
   void (*perturb)(Values logits, TokenList, const Softmax&, double max, std::uint64_t stream,

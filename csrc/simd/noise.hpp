@@ -13,6 +13,9 @@ template <class Real = double, class Words>
   return __builtin_bit_cast(Real, bits >> 12 | std::uint64_t{1023} << 52) - (1 - 0x1p-53);
 }
 
+// Raise it when a seed's random numbers change, so that a saved sampler is keyed afresh.
+inline constexpr int kNoiseVersion = 1;
+
 // A prefix's stream, in which each purpose has its own range of counters.
 class Noise {
  public:

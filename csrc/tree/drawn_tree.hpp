@@ -6,6 +6,7 @@
 
 #include "sampling/shaped_row.hpp"
 #include "tree/prefixes.hpp"
+#include "tree/stored_draws.hpp"
 
 namespace sbs {
 
@@ -26,6 +27,10 @@ class DrawnTree {
   };
 
   explicit DrawnTree(std::uint64_t seed);
+
+  // Throws if the columns are not whole.
+  DrawnTree(const StoredDraws&, std::size_t input);
+  void store(StoredDraws&) const;
 
   // Adds a finished round's leaves, or throws and changes nothing. `places` has kNoNode for each
   // of this input's nodes in the round's history, and is overwritten.

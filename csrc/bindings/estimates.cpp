@@ -1,0 +1,40 @@
+#include "flat/estimates.hpp"
+
+#include "bindings/bindings.hpp"
+
+namespace sbs {
+namespace {
+
+using Starts = DenseArray<std::int64_t>;
+using Doubles = DenseArray<double>;
+using Output = py::array_t<double, py::array::c_style>;
+
+void average(const Starts& starts, const Doubles& log_probs, const Starts& dead_end_starts,
+             const Doubles& dead_end_log_probs, const Doubles& thresholds,
+             const std::optional<Doubles>& values, Output weights, std::optional<Output> crossed) {
+  const py::ssize_t size = log_probs.size();
+  require(starts.size() == thresholds.size() + 1 && dead_end_starts.size() == starts.size() &&
+              weights.size() == size &&
+              (!values || (values->size() == size && crossed && crossed->size() == size)),
+          "the columns do not fit one another");
+  const Draws draws{checked_starts(starts, log_probs),
+                    checked_starts(dead_end_starts, dead_end_log_probs),
+                    log_probs.data(),
+                    dead_end_log_probs.data(),
+                    thresholds.data(),
+                    values ? values->data() : nullptr};
+  double *const own = weights.mutable_data(), *const others =
+                                                  values ? crossed->mutable_data() : nullptr;
+  const CoreCall call(60.0 * size);
+  average_over_thresholds(draws, own, others);
+}
+
+}  // namespace
+
+void bind_estimates(py::module_& module) {
+  module.def("average_over_thresholds", &average, "starts"_a, "log_probs"_a, "dead_end_starts"_a,
+             "dead_end_log_probs"_a, "thresholds"_a, "values"_a, "weights"_a.noconvert(),
+             "crossed"_a.noconvert());
+}
+
+}  // namespace sbs
