@@ -6,12 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _core
+from . import _core, gumbel
 from ._arrays import Bools, Floats, Ints
 
 
 def sizes_from(starts: Ints) -> Ints:
     return starts[1:] - starts[:-1]
+
+
+def log_weights(log_probs: Floats, threshold: float | Floats) -> Floats:
+    """Each probability over the chance that its Gumbel exceeds the threshold, in logarithms."""
+    return log_probs - gumbel.log_survival(threshold, log_probs)
 
 
 class Columns(NamedTuple):
@@ -60,6 +65,31 @@ class Columns(NamedTuple):
             seeds=values("seeds", np.uint64),
             why_no_weights=[(each.why_no_weights or [None])[0] for each in inputs],
         )
+
+    @property
+    def counts(self) -> Ints:
+        return sizes_from(self.starts)
+
+    def log_weights(self) -> Floats:
+        if reason := next(filter(None, self.why_no_weights or ()), None):
+            raise ValueError(reason)
+        return log_weights(self.log_probs, self.thresholds.repeat(self.counts))
+
+    def is_present(self) -> Bools:
+        """Where a stacked array has a sequence."""
+        counts = self.counts
+        return np.arange(counts.max(initial=0)) < counts[:, None]
+
+    def stack(self, by_sequence: NDArray[Any], missing: float) -> NDArray[Any]:
+        """Put the inputs along a new first axis. The result may be a view."""
+        counts = self.counts
+        most = counts.item(counts.argmax()) if len(counts) else 0  # max() is slow to start
+        shape = (len(counts), most, *by_sequence.shape[1:])
+        if len(by_sequence) == shape[0] * shape[1]:
+            return by_sequence.reshape(shape)
+        stacked = np.full(shape, missing, by_sequence.dtype)
+        stacked[self.is_present()] = by_sequence
+        return stacked
 
     def sequences_of(self, index: int) -> slice:
         return slice(self.starts.item(index), self.starts.item(index + 1))

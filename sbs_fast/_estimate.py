@@ -1,91 +1,153 @@
-"""Estimates of an expectation from a sample without replacement."""
+"""Estimates of an expectation, and of its gradient, from a sample without replacement."""
 
-import math
+import sys
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from . import gumbel
-from ._arrays import Floats, as_doubles
-from ._results import Samples, log_weights
-
-_MOST_CELLS = 2**20  # of a thresholds-by-draws table in memory at once
-# Less is lost in the rounding of 1 - sum(p). The threshold's weights then stand in: given the set
-# that was drawn they have the same mean, so switching on it adds no bias.
-_LEAST_LEFT_OUT = 1e-4
+from . import _core, _values
+from ._arrays import Bools, Floats, as_doubles, is_tensor
+from ._columns import Columns, log_weights, sizes_from
+from ._results import Samples
+from ._stacked import SampleBatch
 
 
 def estimate(
-    samples: Samples,
-    values: ArrayLike,
+    samples: Samples | SampleBatch,
+    values: Any,
     method: Literal["unbiased", "normalized", "unordered"] = "unbiased",
 ) -> Any:
     """Estimate E[f] under the distribution sampled. f counts as 0 at a dead end.
 
     Args:
         samples: From a search, or `sampler.samples`.
-        values: f of each sequence, of shape (len(samples), ...).
+        values: f of each sequence, of shape (len(samples), ...). For a batch it is (batch, most
+            sequences, ...), and what stands for a missing sequence is ignored.
         method: "unbiased" weighs by `samples.weights` (arXiv:1903.06059). "normalized" scales
             those to sum to 1, which adds a little bias and often removes much variance.
             "unordered" (arXiv:2002.06043) is unbiased, and never has more variance than the first.
 
     Returns:
-        A float, or an array of shape (...).
+        A float, or an array of shape (...); for a batch, one for each input. For a tensor it is a
+        tensor, through which the gradient of the values flows.
     """
-    if not isinstance(samples, Samples):
-        raise TypeError(f"samples must be one input's Samples, not {type(samples).__name__}")
+    columns = _values.columns_of_samples(samples)
     if method not in ("unbiased", "normalized", "unordered"):
         raise ValueError(f"method must be 'unbiased', 'normalized' or 'unordered', not {method!r}")
-    values = as_doubles("values", values)
-    if values.shape[:1] != (len(samples),):
-        raise ValueError(
-            f"values must have {len(samples)} rows, one for each sequence, not shape {values.shape}"
-        )
-    log_probs = samples.drawn_log_probs
-    if len(log_probs) == 0:
-        raise ValueError("samples must hold at least one draw")
-
-    left_out = 1 - float(np.exp(log_probs).sum())
-    if method == "unordered" and left_out > _LEAST_LEFT_OUT:
-        weights = _unordered_weights(log_probs, left_out)
-    else:
-        weights = np.exp(log_weights(log_probs, samples.threshold))
+    if not (is_tensor(values) or _is_traced(values)):
+        values = as_doubles("values", values)
+    _values.check_shape("values", tuple(values.shape), _values.shape_of(samples), may_go_on=True)
+    weights = np.exp(columns.log_weights())
+    draws = columns.counts + sizes_from(columns.dead_end_starts)
+    _refuse(samples, draws == 0, "must hold at least one draw")
+    if method == "unordered":
+        _average_over_thresholds(columns, weights)
     if method == "normalized":
-        weights /= weights.sum()
-    result = np.tensordot(weights[: len(samples)], values, axes=1)
-    return result if result.ndim else float(result)
+        dead_ends = columns.thresholds.repeat(sizes_from(columns.dead_end_starts))
+        dead_ends = np.exp(log_weights(columns.dead_end_log_probs, dead_ends))
+        totals = _sums(weights, columns.starts) + _sums(dead_ends, columns.dead_end_starts)
+        weights /= totals.repeat(columns.counts)
+
+    if isinstance(samples, Samples):
+        result = _weigh(weights[None], values[None], None)[0]
+        return float(result) if isinstance(result, np.floating) else result
+    stacked = columns.stack(weights, 0)
+    return _weigh(stacked, values, None if stacked.size == weights.size else columns.is_present())
 
 
-def _unordered_weights(log_probs: Floats, left_out: float) -> Floats:
-    """Average the importance weights over the threshold's law given the set that was drawn.
+def reinforce_weights(
+    samples: Samples | SampleBatch,
+    values: Any,
+    method: Literal["unordered", "normalized"] = "unordered",
+) -> Any:
+    """Return the c for which the sum of c[i] * grad(log p[i]) estimates the gradient of E[f].
 
-    The threshold is a Gumbel of the mass left out, conditioned on every drawn Gumbel exceeding
-    it. That density is smooth and log-concave, so the trapezoid rule converges geometrically.
+    A baseline is built in, and p is the distribution that was sampled. So the loss to minimise is
+    `-(c * log_probs).sum()`, with the log-probabilities computed again under autograd.
+
+    Args:
+        samples: From a search without dead ends, with at least two draws unless it has drawn all.
+        values: f of each sequence, in the shape of `samples.log_probs`.
+        method: "unordered" (arXiv:2002.06043) is unbiased. "normalized" has a little bias, and
+            a little less variance.
+
+    Returns:
+        An array in the same shape, with 0 for missing sequences; for a tensor, a constant tensor.
     """
-    location = math.log(left_out)
+    columns = _values.columns_of_samples(samples)
+    if method not in ("unordered", "normalized"):
+        raise ValueError(f"method must be 'unordered' or 'normalized', not {method!r}")
+    f = _values.by_sequence("values", values, samples)
+    if not np.isfinite(f).all():
+        raise ValueError("values must be finite, since one NaN or inf would spoil every weight")
+    weights, counts = np.exp(columns.log_weights()), columns.counts
+    _refuse(
+        samples,
+        sizes_from(columns.dead_end_starts) > 0,
+        "has dead ends, whose hidden tokens would bias the gradient; end such a prefix with an "
+        "end token or done, and give it a value",
+    )
+    _refuse(
+        samples,
+        (counts == 1) & (columns.thresholds > -np.inf),
+        "has a single draw, and a baseline needs another; draw at least 2",
+    )
+    probs, weighted = np.exp(columns.log_probs), weights * f
+    baselines = _sums(weighted, columns.starts).repeat(counts)
+    if method == "normalized":
+        totals = _sums(weights, columns.starts).repeat(counts)
+        result = weights * (f - baselines / totals) / (totals - weights + probs)
+    else:
+        crossed = weights * (baselines - weighted)
+        _average_over_thresholds(columns, weights, f, crossed)
+        result = weights * f * (1 - probs) - crossed
+    result = _values.in_shape_of(samples, result)
+    return _values.like(values, result) if is_tensor(values) else result
 
-    def parts(offsets: Floats) -> list[Floats]:
-        count = math.ceil(len(offsets) * len(log_probs) / _MOST_CELLS)
-        return np.array_split(offsets[:, None] + location, min(count, len(offsets)))
 
-    def log_density(offsets: Floats) -> Floats:
-        survivals = [gumbel.log_survival(part, log_probs).sum(axis=1) for part in parts(offsets)]
-        total = np.concatenate(survivals) - offsets - np.exp(-offsets)
-        return np.asarray(total - total.max())
+def _average_over_thresholds(
+    columns: Columns, weights: Floats, f: Floats | None = None, crossed: Floats | None = None
+) -> None:
+    _core.average_over_thresholds(
+        columns.starts,
+        columns.log_probs,
+        columns.dead_end_starts,
+        columns.dead_end_log_probs,
+        columns.thresholds,
+        f,
+        weights,
+        crossed,
+    )
 
-    # The peak narrows as the sample grows, so close in on it.
-    low, high = -math.log(len(log_probs) + 1) - 4.5, 45.0
-    for _ in range(3):
-        offsets = np.linspace(low, high, 32)
-        inside = np.flatnonzero(log_density(offsets) > -80)
-        low, high = offsets[max(inside[0] - 1, 0)], offsets[min(inside[-1] + 1, 31)]
-    offsets = np.linspace(low, high, 192)
-    density = np.exp(log_density(offsets))
 
-    thresholds = parts(offsets)
-    shares = np.array_split(density / density.sum(), len(thresholds))
-    weights = np.zeros_like(log_probs)
-    for share, threshold in zip(shares, thresholds, strict=True):
-        weights += share @ np.exp(log_weights(log_probs, threshold))
-    return weights
+def _refuse(samples: object, is_at_fault: Bools, fault: str) -> None:
+    if is_at_fault.any():
+        whose = "samples" if isinstance(samples, Samples) else f"input {is_at_fault.argmax()}"
+        raise ValueError(f"{whose} {fault}")
+
+
+def _sums(values: Floats, starts: Any) -> Floats:
+    """Of each input's values, of which there may be none."""
+    sums = np.add.reduceat(np.append(values, 0), starts)[:-1]
+    return np.where(sizes_from(starts) > 0, sums, 0)
+
+
+def _is_traced(values: Any) -> bool:
+    jax = sys.modules.get("jax")
+    return jax is not None and isinstance(values, jax.core.Tracer)
+
+
+def _weigh(weights: Floats, values: Any, is_present: Bools | None) -> Any:
+    """Sum over each input's sequences, in the values' own library."""
+    library: Any = sys.modules["jax"].numpy if _is_traced(values) else np
+    factors: Any = weights
+    present: Any = is_present
+    if is_tensor(values):
+        library, factors = sys.modules["torch"], _values.like(values, weights)
+        values = values.to(factors.dtype)
+        present = (
+            None if is_present is None else library.as_tensor(is_present, device=values.device)
+        )
+    if present is not None:
+        values = library.where(present.reshape(*weights.shape, *[1] * (values.ndim - 2)), values, 0)
+    return library.einsum("bn,bn...->b...", factors, values)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from . import _core, gumbel
+from . import _core
 from ._arrays import Bools, Floats, Ints
-from ._columns import Columns, sizes_from
+from ._columns import Columns, log_weights, sizes_from
 from ._once import once
 
 _SHOWN_SEQUENCES = 8
@@ -198,10 +198,10 @@ class Hypotheses(_Sequences):
         return self._describe("")
 
 
+def own_columns(result: _Sequences) -> Columns:
+    columns = result._columns
+    return columns if len(columns.thresholds) == 1 else columns.only(result._index)
+
+
 def columns_of(results: Sequence[_Sequences]) -> Columns:
-    return Columns.joined([result._columns.only(result._index) for result in results])
-
-
-def log_weights(log_probs: Floats, threshold: float | Floats) -> Floats:
-    """Each probability over the chance that its Gumbel exceeds the threshold, in logarithms."""
-    return log_probs - gumbel.log_survival(threshold, log_probs)
+    return Columns.joined(list(map(own_columns, results)))

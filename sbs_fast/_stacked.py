@@ -10,7 +10,7 @@ from . import _core
 from ._arrays import Bools, Floats, Ints
 from ._columns import Columns, sizes_from
 from ._once import once
-from ._results import Hypotheses, Samples, columns_of, log_weights
+from ._results import Hypotheses, Samples, columns_of
 
 Result = TypeVar("Result", Samples, Hypotheses)
 
@@ -39,7 +39,7 @@ class _Batch(list[Result]):
     @once
     def counts(self) -> Ints:
         """Each input's number of sequences."""
-        return sizes_from(self._columns.starts)
+        return self._columns.counts
 
     @once
     def tokens(self) -> Ints:
@@ -88,14 +88,7 @@ class _Batch(list[Result]):
         return columns_of(self)
 
     def _stack(self, by_sequence: NDArray[Any], missing: float) -> NDArray[Any]:
-        counts = sizes_from(self._columns.starts)
-        most = counts.item(counts.argmax()) if len(counts) else 0  # max() is slow to start
-        shape = (len(counts), most, *by_sequence.shape[1:])
-        if len(by_sequence) == shape[0] * shape[1]:
-            return by_sequence.reshape(shape)
-        stacked = np.full(shape, missing, by_sequence.dtype)
-        stacked[np.arange(shape[1]) < counts[:, None]] = by_sequence
-        return stacked
+        return self._columns.stack(by_sequence, missing)
 
 
 class SampleBatch(_Batch[Samples]):
@@ -134,11 +127,7 @@ class SampleBatch(_Batch[Samples]):
         return np.exp(self._log_weights())
 
     def _log_weights(self) -> Floats:
-        columns = self._columns
-        if reason := next(filter(None, columns.why_no_weights or ()), None):
-            raise ValueError(reason)
-        thresholds = columns.thresholds.repeat(sizes_from(columns.starts))
-        return self._stack(log_weights(columns.log_probs, thresholds), -np.inf)
+        return self._stack(self._columns.log_weights(), -np.inf)
 
 
 class HypothesisBatch(_Batch[Hypotheses]):
@@ -150,6 +139,10 @@ class HypothesisBatch(_Batch[Hypotheses]):
     def scores(self) -> Floats:
         """What each input's sequences are ranked by."""
         return self._stack(self._columns.scores.copy(), -np.inf)
+
+
+def stacked_columns(batch: SampleBatch) -> Columns:
+    return batch._columns
 
 
 def samples_of(columns: Columns, batch: int | None) -> Samples | SampleBatch:

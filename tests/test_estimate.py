@@ -112,3 +112,58 @@ def test_bad_input():
         sbs.estimate(result, [1, 2, 3, 4], "mean")
     with pytest.raises(TypeError, match="samples must be"):
         sbs.estimate([result], [1, 2, 3, 4])
+    results = sample(TREE, 4, seed=5, batch=2)
+    with pytest.raises(ValueError, match=r"shape of samples.log_probs, \(2, 4\), and any more"):
+        sbs.estimate(results, np.ones((4, 2)))
+    with pytest.raises(ValueError, match="input 1 must hold at least one draw"):
+        sbs.estimate(sbs.Sampler(fixed_step([0.0]), max_length=1, batch=2).draw([1, 0]), [[1], [1]])
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("missing", [np.nan, np.inf])
+def test_a_batch_gives_each_inputs_estimate_and_ignores_missing_sequences(method, missing):
+    results = sample(WITH_DEAD_ENDS, 1 + np.arange(60) % 30, batch=60, seed=1)
+    values = np.random.default_rng(0).normal(size=(*results.lengths.shape, 2))
+    values[results.lengths == 0] = missing
+    assert results.counts.min() == 0 and results.dead_ends.any()
+    alone = [sbs.estimate(r, own[: len(r)], method) for r, own in zip(results, values, strict=True)]
+    np.testing.assert_allclose(sbs.estimate(results, values, method), alone, rtol=1e-12)
+    assert sbs.estimate(results, values[..., 0], method).shape == (60,)
+
+
+@pytest.mark.parametrize("k", [30, 300, 3000])
+@pytest.mark.parametrize("spread", [0.1, 2, 4])
+def test_unordered_weights_of_a_large_sample_against_a_fine_grid(k, spread):
+    logits = np.random.default_rng(0).normal(size=20_000) * spread
+    result = sbs.stochastic_beam_search(fixed_step(logits), k, max_length=1, seed=0)
+    probs = np.exp(result.log_probs)
+    times = np.exp(np.linspace(-12, 12, 4000)[:, None] / np.sqrt(k) - result.threshold)
+    chances = -np.expm1(-probs * times)
+    log_density = np.log(times * chances[:, :1]).ravel() + np.log(chances[:, 1:]).sum(axis=1)
+    log_density -= (1 - probs.sum()) * times.ravel()
+    density = np.exp(log_density - log_density.max())
+    values = np.random.default_rng(1).random(k)
+    expected = density @ (probs / chances) @ values / density.sum()
+    assert 1 - probs.sum() > 1e-4
+    assert sbs.estimate(result, values, "unordered") == pytest.approx(expected, rel=1e-7)
+
+
+@pytest.mark.parametrize("batch", [None, 3])
+def test_the_gradient_of_tensors_flows_through(batch):
+    torch = pytest.importorskip("torch")
+    results = sample(TREE, 4 if batch is None else [4, 2, 3], batch=batch, seed=5)
+    values = torch.tensor(results.log_probs, requires_grad=True)  # with -inf where one is missing
+    estimate = sbs.estimate(results, values)
+    estimate.sum().backward()
+    np.testing.assert_allclose(values.grad, results.weights)
+    np.testing.assert_allclose(estimate.detach(), sbs.estimate(results, results.log_probs))
+    assert sbs.estimate(results, torch.tensor(results.lengths)).dtype == torch.float32
+    with pytest.raises(RuntimeError, match="requires grad"):
+        sbs.estimate(results, list(values))
+
+
+def test_the_gradient_of_jax_flows_through():
+    jax = pytest.importorskip("jax")
+    results = sample(TREE, [4, 2], batch=2, seed=5)
+    gradient = jax.grad(lambda values: sbs.estimate(results, values).sum())(results.log_probs)
+    np.testing.assert_allclose(gradient, results.weights, rtol=1e-6)
