@@ -102,6 +102,10 @@ def draw_count(name: str, value: Any) -> int:
     return integer(name, value, 1, MOST_DRAWS)
 
 
+def round_size(name: str, value: Any) -> int:
+    return integer(name, value, 0, MOST_DRAWS)
+
+
 def temperature(name: str, value: Any) -> float:
     return real(name, value, 1e-300, 1e300, "above 0 (from 1e-300 to 1e300)")
 

@@ -20,6 +20,11 @@ class Constraints(NamedTuple):
     grammar_size: Any = 0
     grammars: list[Grammar | None] | None = None
 
+    @property
+    def allow_less(self) -> bool:
+        """Whether any input has a constraint."""
+        return bool(self.grammars or (any(self.trie) if isinstance(self.trie, list) else self.trie))
+
     def follow_grammars(self) -> RowGrammars | None:
         """Return what one search needs to keep its grammars in step, if it has any."""
         if not self.grammars:

@@ -90,28 +90,41 @@ class Options:
         each = _checks.per_input
         self.k = each("k", k, batch, _checks.draw_count, np.uint32)
         self.seeds = _seeds.per_input(seed, batch)
-        self.inputs = _core.Inputs(
-            count=self.count,
-            k=self.k,
-            max_length=each("max_length", max_length, batch, _length, np.uint32),
-            min_length=each("min_length", min_length, batch, _length, np.uint32),
-            start_token=-1 if bos is None else each("bos", bos, batch, _start_token, np.int32),
-            seed=self.seeds,
-            temperature=each("temperature", temperature, batch, _checks.temperature, float),
-            top_k=0 if top_k is None else each("top_k", top_k, batch, _top_k, np.uint64),
-            top_p=1.0 if top_p is None else each("top_p", top_p, batch, _top_p, float),
-            min_p=0.0 if min_p is None else each("min_p", min_p, batch, _min_p, float),
-            trie=self.constraints.trie,
-            grammar_size=self.constraints.grammar_size,
-            conditioned=conditioned,
-            penalties=None if penalties is None else _penalties.for_core(penalties, self.count),
-            end_tokens=_end_tokens(eos),
-            stop_sequences=None if stop is None or callable(stop) else _stops.reversed_trie(stop),
-            has_stop_function=callable(stop),
-            mask_below=_mask_bound(mask_below),
-            record_tree=self.records_tree,
-            threads=_checks.thread_limit(threads),
-        )
+        self.penalties = penalties
+        self.checked: dict[str, Any] = {
+            "count": self.count,
+            "k": self.k,
+            "max_length": each("max_length", max_length, batch, _length, np.uint32),
+            "min_length": each("min_length", min_length, batch, _length, np.uint32),
+            "start_token": -1 if bos is None else each("bos", bos, batch, _start_token, np.int32),
+            "seed": self.seeds,
+            "temperature": each("temperature", temperature, batch, _checks.temperature, float),
+            "top_k": 0 if top_k is None else each("top_k", top_k, batch, _top_k, np.uint64),
+            "top_p": 1.0 if top_p is None else each("top_p", top_p, batch, _top_p, float),
+            "min_p": 0.0 if min_p is None else each("min_p", min_p, batch, _min_p, float),
+            "trie": self.constraints.trie,
+            "grammar_size": self.constraints.grammar_size,
+            "conditioned": conditioned,
+            "penalties": None if penalties is None else _penalties.for_core(penalties, self.count),
+            "end_tokens": _end_tokens(eos),
+            "stop_sequences": None
+            if stop is None or callable(stop)
+            else _stops.reversed_trie(stop),
+            "has_stop_function": callable(stop),
+            "mask_below": _mask_bound(mask_below),
+            "record_tree": self.records_tree,
+            "threads": _checks.thread_limit(threads),
+        }
+        self.inputs = _core.Inputs(**self.checked)
+
+    def inputs_for_round(self, n: PerInput[int], top_p: PerInput[float | None]) -> _core.Inputs:
+        """Return `inputs` with another k, and with another `top_p` unless that is None."""
+        changed: dict[str, Any] = {
+            "k": _checks.per_input("n", n, self.batch, _checks.round_size, np.uint32)
+        }
+        if top_p is not None:
+            changed["top_p"] = _checks.per_input("top_p", top_p, self.batch, _top_p, float)
+        return _core.Inputs(**self.checked | changed)
 
     def keep_own_state(self) -> None:
         """Copy the state, for a sampler that goes back to it after the caller has changed it."""

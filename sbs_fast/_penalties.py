@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,10 @@ from . import _checks, _core, _sequences
 from ._sequences import Flat
 
 _LARGEST_BIAS = 1e30  # with these limits no float32 overflows
+_NO_PROMPTS: dict[str, Any] = {
+    "prompt_tokens": np.empty(0, np.uint32),
+    "prompt_starts": np.empty(0, np.int64),
+}
 
 
 class Penalties:
@@ -62,18 +67,32 @@ def for_core(penalties: object, inputs: int) -> _core.Penalties:
             f"penalties must be one Penalties, which holds each input's prompt, "
             f"not {type(penalties).__name__}"
         )
-    prompts, bias = penalties._prompts, penalties._bias
-    if prompts is None:
-        prompts = Flat(np.empty(0, np.uint32), np.empty(0, np.int64))
-    elif (count := len(prompts.starts) - 1) != inputs:
+    prompts = penalties._prompts
+    if prompts is not None and (count := len(prompts.starts) - 1) != inputs:
         raise ValueError(f"penalties has {count} prompts, but the search has {inputs} inputs")
-    return _core.Penalties(
-        **penalties._amounts,
-        biased_tokens=np.fromiter(bias, np.uint32, len(bias)),
-        biases=np.fromiter(bias.values(), float, len(bias)),
-        prompt_tokens=prompts.tokens,
-        prompt_starts=prompts.starts,
-    )
+    return _core.Penalties(**_NO_PROMPTS | to_arrays(penalties))
+
+
+def to_arrays(penalties: Penalties | None) -> dict[str, Any]:
+    if penalties is None:
+        return {}
+    bias, prompts = penalties._bias, penalties._prompts
+    arrays = penalties._amounts | {
+        "biased_tokens": np.fromiter(bias, np.uint32, len(bias)),
+        "biases": np.fromiter(bias.values(), float, len(bias)),
+    }
+    if prompts is not None:
+        arrays |= {"prompt_tokens": prompts.tokens, "prompt_starts": prompts.starts}
+    return arrays
+
+
+def from_arrays(arrays: dict[str, Any]) -> Penalties:
+    prompts = None
+    if "prompt_starts" in arrays:
+        tokens, starts = arrays.pop("prompt_tokens"), arrays.pop("prompt_starts")
+        prompts = [tokens[start:end] for start, end in pairwise(starts)]
+    bias = dict(zip(arrays.pop("biased_tokens"), arrays.pop("biases"), strict=True))
+    return Penalties(prompts, bias=bias, **{name: each.item() for name, each in arrays.items()})
 
 
 def _checked_prompts(prompts: Any) -> Flat:

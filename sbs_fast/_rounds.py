@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from . import _checks, _core
+from . import _checks, _core, _saved_sampler
 from ._arrays import Floats, Ints
 from ._beams import StepFunction
 from ._collector import Collector, Key
@@ -14,7 +14,9 @@ from ._driver import Driver
 from ._guard import Guard
 from ._native import NativeStep
 from ._options import Options, PerInput
+from ._saved_sampler import Progress
 from ._stacked import samples_of
+from ._stored import AnyPath
 
 Output = TypeVar("Output")
 
@@ -55,6 +57,7 @@ class Rounds:
         self._options = options
         self._on_all_given = on_all_given
         self._core = _core.Rounds(options.inputs)
+        self._max_rows = max_rows
         self._largest_round = _checks.MOST_DRAWS
         if max_rows is not None:
             inputs = max(options.count, 1)
@@ -64,9 +67,18 @@ class Rounds:
         self._has_passed_over = False
         self._guard = Guard("this sampler is already drawing, in another thread or a callback")
 
+    def save(self, path: AnyPath) -> None:
+        with self._guard.free():
+            progress = Progress(self._core.store(), self._given, self._has_passed_over)
+        _saved_sampler.save(path, self._options, self._max_rows, progress)
+
+    def resume(self, progress: Progress) -> None:
+        self._core = _core.Rounds.restore(self._options.inputs, progress.draws)
+        self._given, self._has_passed_over = progress.given, progress.has_passed_over
+
     def draw(self, n: PerInput[int], convert: Callable[[Any], Output]) -> Output:
         """Hand out the next n draws, as `convert` makes them from `Samples`."""
-        counts = _checks.per_input("n", n, self._options.batch, _draws, np.int64)
+        counts = _checks.per_input("n", n, self._options.batch, _checks.round_size, np.int64)
 
         def take() -> Output:
             begin, end = self._given, self._given + counts
@@ -81,7 +93,7 @@ class Rounds:
     def collect(self, n: PerInput[int], key: Key | None, max_draws: int | None) -> Any:
         """Hand out draws until n of them are sequences with distinct keys, and return those."""
         options, core = self._options, self._core
-        counts = _checks.per_input("n", n, options.batch, _draws, np.int64)
+        counts = _checks.per_input("n", n, options.batch, _checks.round_size, np.int64)
         if key is not None and not callable(key):
             raise TypeError(f"key must be a function of a sequence, not {type(key).__name__}")
         most = (
@@ -116,7 +128,8 @@ class Rounds:
                     f"goes on from here{_MOSTLY_FORBIDDEN if options.is_conditioned else ''}"
                 )
         self._given = end.item() if options.batch is None else end
-        self._has_passed_over |= any(collector.has_passed_over for collector in collectors)
+        for collector in collectors:
+            self._has_passed_over |= collector.has_passed_over
         columns = Columns(**found, seeds=options.seeds, why_no_weights=[_COLLECTED] * len(end))
         return samples_of(columns, options.batch)
 
@@ -182,10 +195,6 @@ class Rounds:
             if before is not None:
                 self._given, self._has_passed_over = before
             raise
-
-
-def _draws(name: str, value: Any) -> int:
-    return _checks.integer(name, value, 0, _checks.MOST_DRAWS)
 
 
 class _Draws(Iterator[Output]):

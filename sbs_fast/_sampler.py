@@ -1,9 +1,9 @@
 """Drawing again and again without repeating."""
 
 from collections.abc import Iterator
-from typing import Generic, Unpack, cast, overload
+from typing import Any, Generic, Unpack, cast, overload
 
-from . import _checks, _core
+from . import _checks, _core, _saved_sampler, _stored
 from ._arrays import Floats, Ints
 from ._beams import StepFunction
 from ._collector import Key
@@ -15,6 +15,7 @@ from ._results import Samples
 from ._rounds import Rounds
 from ._seeds import Seeds
 from ._stacked import SampleBatch
+from ._stored import AnyPath
 
 
 class Sampler(Generic[Sampled, Mass]):
@@ -115,6 +116,26 @@ class Sampler(Generic[Sampled, Mass]):
         if self._is_batch:
             raise TypeError("a Sampler with batch cannot be iterated; call draw")
         return self._rounds.iterate(_core.Rounds.sequence)
+
+    def save(self, path: AnyPath) -> None:
+        """Write the run to a file that every later release opens. A crash leaves the old file."""
+        self._rounds.save(path)
+
+    @staticmethod
+    def load(path: AnyPath, step: StepFunction | NativeStep, **objects: Any) -> "Sampler[Any, Any]":
+        """Carry on a saved run, without calling the model. A damaged or newer file raises.
+
+        Args:
+            path: What `save` wrote.
+            step: The model. Draws stay distinct even if its logits have changed.
+            **objects: Those of `state`, `constraint` and a `stop` function that the run had, since
+                a file cannot hold them. `threads` and `max_rows` may be given too.
+        """
+        saved = _saved_sampler.load(path)
+        sampler: Sampler[Any, Any] = Sampler(step, **saved.keywords_with(objects))
+        with _stored.blaming(path, "sampler"):
+            sampler._rounds.resume(saved.progress)
+        return sampler
 
     @property
     def samples(self) -> Sampled:

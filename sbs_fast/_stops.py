@@ -49,3 +49,15 @@ def checked_function(function: StopFunction) -> Callable[[Ints, Ints], Bools]:
         return stops
 
     return ask
+
+
+def to_arrays(trie: _core.Trie | None) -> dict[str, Any]:
+    """Return the sequences of `reversed_trie` end to end, for a file."""
+    if trie is None:
+        return {}
+    tokens, starts = trie.list(np.empty(0, np.int64), trie.sequence_count)
+    return {"tokens": tokens[::-1], "starts": starts[-1] - starts[::-1]}
+
+
+def from_arrays(arrays: dict[str, Any]) -> list[Ints]:
+    return np.split(arrays["tokens"], arrays["starts"][1:-1])

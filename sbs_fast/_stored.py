@@ -5,7 +5,7 @@ import io
 import os
 import secrets
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -36,7 +36,6 @@ def save(path: AnyPath, kind: str, version: int, arrays: dict[str, Any]) -> None
 
 def load(path: AnyPath, kind: str, version: int, build: Callable[[Arrays], Loaded]) -> Loaded:
     """Return what `build` makes of the arrays. It raises if they are missing or do not fit."""
-    damaged = ValueError(f"{path} is damaged, or is not a {kind} that sbs_fast saved")
     with Path(path).open("rb") as file:
         try:
             arrays = _read(file)
@@ -44,7 +43,7 @@ def load(path: AnyPath, kind: str, version: int, build: Callable[[Arrays], Loade
         except MemoryError:
             raise
         except Exception as error:  # what zipfile raises depends on which byte was hit
-            raise damaged from error
+            raise _damaged(path, kind) from error
     if found_kind != kind:
         raise ValueError(f"{path} holds a {found_kind}, not a {kind}")
     if found_version > version:
@@ -52,10 +51,21 @@ def load(path: AnyPath, kind: str, version: int, build: Callable[[Arrays], Loade
             f"{path} is from a newer sbs_fast: its format is {found_version}, and this release "
             f"reads up to {version}; upgrade sbs_fast"
         )
-    try:
+    with blaming(path, kind):
         return build(arrays)
+
+
+@contextlib.contextmanager
+def blaming(path: AnyPath, kind: str) -> Iterator[None]:
+    """Put down to the file what goes wrong while its arrays are used."""
+    try:
+        yield
     except (KeyError, TypeError, ValueError) as error:
-        raise damaged from error
+        raise _damaged(path, kind) from error
+
+
+def _damaged(path: AnyPath, kind: str) -> ValueError:
+    return ValueError(f"{path} is damaged, or is not a {kind} that sbs_fast saved")
 
 
 def _read(file: io.BufferedReader) -> Arrays:

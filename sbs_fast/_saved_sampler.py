@@ -1,0 +1,103 @@
+"""A sampler's file. It is a stored format, which docs/formats.md describes."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import _core, _penalties, _stops, _stored
+from ._options import Options
+from ._stored import AnyPath, Arrays
+
+_FORMAT = "sampler", 1
+_NUMBERS = ("max_length", "min_length", "temperature", "top_k", "top_p", "min_p")
+_FREE = ("threads", "max_rows")  # which change no draw
+
+
+class Progress(NamedTuple):
+    """What a sampler has drawn, and how much of it the caller has been given."""
+
+    draws: dict[str, Any]
+    given: Any
+    has_passed_over: bool
+
+
+def save(path: AnyPath, options: Options, max_rows: int | None, progress: Progress) -> None:
+    checked = options.checked
+    keywords = {name: checked[name] for name in (*_NUMBERS, "mask_below", "conditioned")} | {
+        "batch": options.batch,
+        "seed": options.seeds,
+        "eos": np.array(checked["end_tokens"], np.int64),
+        "bos": checked["start_token"] if options.has_bos else None,
+        "state_axis": options.state_axis,
+        "max_rows": max_rows,
+    }
+    objects = {
+        "state": options.state is not None,
+        "constraint": options.constraints.allow_less,
+        "stop": options.stop_function is not None,
+    }
+    groups = {
+        "option": {name: value for name, value in keywords.items() if value is not None},
+        "stop": _stops.to_arrays(checked["stop_sequences"]),
+        "penalties": _penalties.to_arrays(options.penalties),
+        "tree": progress.draws,
+        "run": {
+            "given": progress.given,
+            "has_passed_over": progress.has_passed_over,
+            "noise_version": _core.NOISE_VERSION,
+            "objects": np.array([name for name, is_used in objects.items() if is_used], str),
+        },
+    }
+    arrays = {f"{group}.{name}": value for group in groups for name, value in groups[group].items()}
+    _stored.save(path, *_FORMAT, arrays)
+
+
+class Saved(NamedTuple):
+    keywords: dict[str, Any]
+    objects: list[str]  # that the caller must give again
+    progress: Progress
+
+    def keywords_with(self, objects: dict[str, Any]) -> dict[str, Any]:
+        if missing := [name for name in self.objects if objects.get(name) is None]:
+            raise TypeError(
+                f"this sampler had {' and '.join(missing)}, which a file cannot hold; "
+                f"pass {', '.join(f'{name}=' for name in missing)} to load"
+            )
+        known = {*self.objects, *_FREE, *({"stop", "penalties"} & self.keywords.keys())}
+        given = {name: value for name, value in objects.items() if value is not None}
+        if unknown := sorted(given.keys() - known):
+            raise TypeError(
+                f"load takes no {', '.join(unknown)} for this sampler: a run keeps the options "
+                "that it was saved with"
+            )
+        return self.keywords | given
+
+
+def load(path: AnyPath) -> Saved:
+    return _stored.load(path, *_FORMAT, _read)
+
+
+def _read(arrays: Arrays) -> Saved:
+    def group(name: str) -> Arrays:
+        parts = ((*key.partition("."), value) for key, value in arrays.items())
+        return {key: value for prefix, _, key, value in parts if prefix == name}
+
+    run, draws = group("run"), group("tree")
+    keywords = {name: value.tolist() for name, value in group("option").items()}
+    if run["noise_version"] != _core.NOISE_VERSION:
+        # The new noise must be independent of the stored Gumbels, whatever made those.
+        salt = [int(run["noise_version"]), _core.NOISE_VERSION, len(draws["gumbels"])]
+        keywords["seed"] = [_afresh(seed, salt) for seed in keywords["seed"]]
+    if "batch" not in keywords:
+        [keywords["seed"]] = keywords["seed"]
+    if stop := group("stop"):
+        keywords["stop"] = _stops.from_arrays(stop)
+    if penalties := group("penalties"):
+        keywords["penalties"] = _penalties.from_arrays(penalties)
+    given = run["given"] if run["given"].ndim else int(run["given"])
+    progress = Progress(draws, given, bool(run["has_passed_over"]))
+    return Saved(keywords, run["objects"].tolist(), progress)
+
+
+def _afresh(seed: int, salt: list[int]) -> int:
+    return int(np.random.SeedSequence([seed, *salt]).generate_state(1, np.uint64)[0]) >> 1
