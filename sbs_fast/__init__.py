@@ -11,11 +11,12 @@ except ModuleNotFoundError as error:
     raise ImportError("sbs_fast is not built: run `pip install .` in its checkout") from error
 
 from . import _lazy, gumbel, trees
+from ._adaptive import AdaptiveSampler
 from ._batcher import Batcher
 from ._batches import map_batches
 from ._beams import Beams, Step, StepFunction
 from ._engine import Engine
-from ._estimate import estimate
+from ._estimate import estimate, reinforce_weights
 from ._flat import beam_step, gumbel_top_k, stochastic_step, top_k
 from ._grammar import Grammar
 from ._length import length_limit
@@ -32,6 +33,7 @@ __version__ = "0.1.0"
 __getattr__ = _lazy.submodules(__name__, "adapters", "export", "plot", "reference")
 
 __all__ = [
+    "AdaptiveSampler",
     "Batcher",
     "BeamSearch",
     "Beams",
@@ -61,6 +63,7 @@ __all__ = [
     "instruction_sets",
     "length_limit",
     "map_batches",
+    "reinforce_weights",
     "stochastic_beam_search",
     "stochastic_step",
     "top_k",

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import assert_identical, hash_step, random_table, tuples
+from support import Listed, assert_identical, hash_step, random_table, tuples
 
 import sbs_fast as sbs
 from sbs_fast import trees
@@ -117,5 +117,26 @@ def test_a_sampler(make, items, by_iteration):
         drawn += [item for batch in batches for item in items(batch)]
         assert len(drawn) == len(sampler.samples) > 5
         return drawn
+
+    at_every_moment(run)
+
+
+def test_an_adaptive_sampler():
+    def run(interrupter):
+        sampler, rounds = sbs.AdaptiveSampler(step, seed=1, **OPTIONS), []
+        interrupter.carry_on(lambda: sampler.exhausted, lambda: rounds.append(sampler.draw(5)))
+        assert len(rounds) > 1
+        return rounds
+
+    at_every_moment(run)
+
+
+def test_collecting_under_a_grammar_and_a_stop_function():
+    def run(interrupter):
+        options = {"constraint": Listed(itertools.product(range(3), repeat=3), 3)}
+        sampler = sbs.Sampler(step, seed=1, stop=lambda t, _: t[:, -1] == 2, **options, **OPTIONS)
+        found = []
+        interrupter.carry_on(lambda: found, lambda: found.append(sampler.collect(3, key=sum)))
+        return [*found, sampler.draw(9)]
 
     at_every_moment(run)

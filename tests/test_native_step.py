@@ -75,6 +75,17 @@ def test_the_core_applies_views_stops_and_penalties_to_a_native_step(compiled, s
     assert_identical(search(native, 9, threads=4, **options), search(python_step, 9, **options))
 
 
+def test_an_adaptive_sampler_takes_a_native_step(compiled):
+    def run(step):
+        state = np.arange(200)
+        sampler = sbs.AdaptiveSampler(step, max_length=3, bos=-1, batch=200, state=state, seed=1)
+        first = sampler.draw(30)
+        sampler.reinforce(first, -first.log_probs)
+        return [first, sampler.draw(30, prefix=first.tokens[:, 0, :1]), sampler.draw(9, top_p=0.5)]
+
+    assert_identical(run(sbs.NativeStep(compiled.capsule(TABLE))), run(python_step))
+
+
 @pytest.mark.parametrize("option", [{"stop": print}, {"constraint": Listed([(1,)], 40)}])
 def test_an_option_that_needs_python_is_refused_by_name(compiled, option):
     with pytest.raises(TypeError, match=f"without Python, so {next(iter(option))} cannot be"):
