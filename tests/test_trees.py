@@ -1,5 +1,7 @@
 """Trees of opaque states."""
 
+import weakref
+
 import numpy as np
 import pytest
 from support import SIGNIFICANCE, log, ordered_law_pvalue
@@ -92,3 +94,28 @@ def test_the_convention_is_that_of_unique_randomizer(monkeypatch):
         )
     assert ours == pytest.approx(theirs)
     assert trees.BeamNode._fields == peer.BeamNode._fields
+
+
+def test_a_sampler_asks_about_no_state_or_child_twice_and_drops_what_it_has_given():
+    class Leaf:
+        pass
+
+    def rows(states):
+        asked.extend(states)
+        buffer[:] = [[0.0, -1.0, len(state) / 3] for state in states] + [[0, 0, 0]] * (
+            999 - len(states)
+        )
+        return list(buffer[: len(states)])
+
+    def descend(pairs):
+        asked.extend(pairs)
+        made = [(Leaf(), True) if len(s) == 5 else (s + "abc"[i], False) for s, i in pairs]
+        leaves.update(child for child, is_leaf in made if is_leaf)
+        return made
+
+    asked, leaves, buffer = [], weakref.WeakSet(), np.zeros((999, 3))
+    sampler = trees.Sampler(rows, descend, "", seed=1)
+    found = [node.log_probability for _ in range(30) for node in sampler.draw(10)]
+    assert len(asked) == len(set(asked)) and len(leaves) <= 10
+    once = trees.stochastic_beam_search(rows, descend, "", 300, seed=1)
+    assert found == [node.log_probability for node in once]
