@@ -5,7 +5,7 @@ from pathlib import Path
 
 import sbs_fast as sbs
 
-from . import chart, constraints, flat, parallel, scaling, searches, steps, uses
+from . import chart, constraints, flat, learning, parallel, scaling, searches, steps, uses
 from .timing import Row
 
 GROUPS = {
@@ -19,6 +19,10 @@ GROUPS = {
     "gumbel": flat.distribution,
     "constraints": constraints.in_a_step,
     "exclusions": constraints.exclusions,
+    "adaptive": learning.adaptive_rounds,
+    "estimates": learning.estimates,
+    "randomizer": learning.randomizer,
+    "saving": learning.saving,
     "uses": uses.against_peers,
     "threads": parallel.two_against_one,
     "scaling": scaling.tenfold,

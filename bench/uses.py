@@ -1,4 +1,4 @@
-"""Repeated draws, opaque trees, tries and estimates."""
+"""Repeated draws, opaque trees and tries."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -21,15 +21,15 @@ def _our_rounds() -> None:
         sampler.draw(100)
 
 
-def _their_rounds() -> None:
+def _their_rounds(rounds: int = 100) -> None:
     randomizer, callbacks = unique_randomizer()[1].UniqueRandomizer(), _callbacks()
     with np.errstate(divide="ignore"):
-        for _ in range(100):
+        for _ in range(rounds):
             randomizer.sample_batch(*callbacks, 100)
 
 
 def _callbacks() -> tuple[object, ...]:
-    return tree_callbacks(_LOGITS[:100], 12)
+    return tree_callbacks(_LOGITS[:256], 12)
 
 
 def _rounds_megabytes(ours: bool) -> float:
@@ -64,10 +64,12 @@ def against_peers() -> Iterator[Row]:
                 )
             },
         )
-    samples = one_search()
-    for method in ("unbiased", "normalized", "unordered"):
-        work = partial(sbs.estimate, samples, samples.log_probs, method)
-        yield compare(f"estimate, {method}, k=10000", work, {}, single_searches=one_search)
+        yield compare(
+            "trees.Sampler, 3,000 by iteration",
+            lambda: list(islice(sbs.trees.Sampler(*_callbacks()), 3000)),
+            {"unique-randomizer": partial(_their_rounds, 30)},
+            samplers=lambda: list(islice(sbs.Sampler(free_step(_LOGITS), **_OPTIONS), 3000)),
+        )
     yield from _tries()
 
 
