@@ -1,14 +1,16 @@
 """The loop between the core and a step callback."""
 
 import threading
+from functools import partial
 from typing import Any
 
 from numpy import ndarray
 
 from . import _core, _native, _state
-from ._arrays import FLOATS, Ints
+from ._arrays import FLOATS, Bools, Ints
 from ._beams import PRIVATE_PARENTS, Beams, Source, StepFunction, checked_output
 from ._columns import Columns
+from ._grammar import RowGrammars
 from ._native import NativeStep
 from ._options import Options
 
@@ -18,6 +20,14 @@ def check_step(step: Any) -> None:
         raise TypeError(f"step must be a callable or a NativeStep, not {type(step).__name__}")
 
 
+def _advance_with(
+    core: _core.Search, grammars: RowGrammars | None, stop: Any, logits: Any, done: Bools | None
+) -> Ints | None:
+    return core.advance_with(
+        logits, done, None if grammars is None else grammars.bitmasks(core), stop
+    )
+
+
 class Driver:
     """Keeps the `Beams` and the model's state in step with a search of the core."""
 
@@ -25,7 +35,11 @@ class Driver:
         self.options = options
         self._core = core
         self._source = Source(core, options.has_bos)
-        self._grammars = options.constraints.follow_grammars()
+        self._take_step = core.advance
+        if options.constraints.grammars or options.stop_function:
+            self._take_step = partial(
+                _advance_with, core, options.constraints.follow_grammars(), options.stop_function
+            )
         self._beams: Beams | None = None
         # The core's version and depth when it gave those beams, and their number of rows.
         self._version, self._depth, self._count = -1, 0, 0
@@ -112,11 +126,9 @@ class Driver:
             output, state, done = checked_output(output, state, count)
         if state is not None:
             _state.check_rows(state, count, self.options.state_axis)
-        bitmasks = None if self._grammars is None else self._grammars.bitmasks(self._core)
 
         self._unfollowed = (state,)
-        rows = self._core.advance(output, done, bitmasks, self.options.stop_function)
-        self._follow(rows, self._version + 1, self._depth + 1, state)
+        self._follow(self._take_step(output, done), self._version + 1, self._depth + 1, state)
         self._unfollowed = None
 
     def _follow(self, rows: Ints | None, version: int, depth: int, state: Any) -> None:

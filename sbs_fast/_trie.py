@@ -90,8 +90,7 @@ class Trie:
             yield from (tokens[start:end] for start, end in pairwise(starts.tolist()))
 
     def __contains__(self, sequence: Iterable[int]) -> bool:
-        tokens = _checks.integers("sequence", sequence, -(2**63), 2**63 - 1)
-        return bool(self._index.locate(np.array(tokens, np.int64), np.array([0, len(tokens)])) >= 0)
+        return self._index.contains(_checks.integers("sequence", sequence, -(2**63), 2**63 - 1))
 
     def __repr__(self) -> str:
         return f"Trie({len(self):,} sequences, depth {self.depth}, {self.nbytes:,} bytes)"

@@ -126,7 +126,13 @@ void bind_search(py::module_& module) {
       .def("rows", &describe_rows)
       .def("tokens", &tokens)
       .def("ids", &ids)
-      .def("advance", &advance, "logits"_a, "done"_a, "bitmasks"_a, "stop"_a)
+      .def(
+          "advance",
+          [](Search& search, py::handle logits, const std::optional<DenseArray<bool>>& done) {
+            return advance(search, logits, done, Py_None, Py_None);
+          },
+          "logits"_a, "done"_a)
+      .def("advance_with", &advance, "logits"_a, "done"_a, "bitmasks"_a, "stop"_a)
       .def("cut_off", &Search::cut_off)
       .def("run_natively", &run_natively, "step"_a, "state"_a)
       .def("dismiss_threads", &Search::dismiss_threads)

@@ -45,6 +45,13 @@ py::array_t<std::int64_t> locate(const TrieView& trie, const Numbers& tokens,
   return positions;
 }
 
+bool contains(const TrieView& trie, const std::vector<std::int64_t>& tokens) {
+  const std::int64_t starts[] = {0, std::ssize(tokens)};
+  std::int64_t position;
+  trie.locate({tokens, starts}, &position);
+  return position >= 0;
+}
+
 py::tuple export_sequences(const Sequences& sequences) {
   return py::make_tuple(array_of(sequences.tokens), array_of(sequences.starts));
 }
@@ -58,6 +65,7 @@ void bind_trie(py::module_& module) {
                   "positions"_a)
       .def("storage", &storage)
       .def("without", &without)
+      .def("contains", &contains)
       .def("locate", &locate)
       .def(
           "list",

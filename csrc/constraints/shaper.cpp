@@ -40,10 +40,11 @@ bool Shaper::apply_rules(const Prefix& parent, Recipe recipe, const Masks& masks
   const bool penalizes = recipe.penalizes && rules_.penalties;
   const bool gathers = trie_ && !recipe.reads_all;
   if (gathers) {
-    row.values = trie_->gather(parent.state, row.values, scratch.values);
-    std::swap(row.memory, scratch.values);
+    if (row.values.data == row.memory.data()) std::swap(row.memory, scratch.values);
+    row.values = trie_->gather(parent.state, row.values, row.memory);
+  } else {
+    constrain(parent, row);
   }
-  constrain(parent, row);
   if (recipe.bans_ends && parent.length < rules_.min_length && !ban_ends(parent, row)) return false;
   if (penalizes && !penalize(parent, masks, row, scratch, gathers)) return false;
   return !steering_ || steer(parent, masks, row, scratch);
@@ -206,6 +207,8 @@ void Shaper::check_tokens_fit(const Prefixes& prefixes, std::size_t begin, std::
     if (rules_.penalties && !rules_.penalties->biased_tokens.empty() && !logits_.ragged) {
       require_room(row, size, rules_.penalties->biased_tokens.back(), "the bias's");
     }
+    if (!logits_.ragged && rules_.grammar_size <= size)
+      return;  // the other rows would say the same
   }
 }
 

@@ -122,9 +122,15 @@ class Shaper {
   // Whether one token of the parent's row is a mask, or forbidden. It seldom reads the others.
   bool masks(const Prefix& parent, std::uint32_t token, ShapingScratch&) const;
 
-  // Throws unless the rows of these prefixes have room for the tokens that the rules name.
-  void check_vocabulary(const Prefixes& prefixes, std::size_t begin, std::size_t end) const {
-    if (rules_.shapes_rows()) check_tokens_fit(prefixes, begin, end);
+  // Call it before a step. Throws unless the rows of these prefixes have room for the tokens that
+  // the rules name.
+  void prepare(const Prefixes& prefixes, std::size_t begin, std::size_t end) const {
+    if (!rules_.shapes_rows()) return;
+    check_tokens_fit(prefixes, begin, end);
+    // Together, the cache misses of a large trie overlap.
+    for (std::size_t place = begin; trie_ && place < std::min(end, begin + 4096); ++place) {
+      if (prefixes.is_live(place)) trie_->base().prefetch_children(prefixes.state[place]);
+    }
   }
 
  private:

@@ -212,10 +212,7 @@ Trie::Paths Trie::walk(const Queries& queries) const {
     for (std::size_t i = 0; i < count; ++i) walks[i] = {first + i, kRoot};
     for (std::uint32_t depth = 0; count > 0; ++depth) {
       const std::span going(walks, std::exchange(count, 0));
-      for (const Walk& walk : going) {
-        if (walk.node < storage_.first_child.size())
-          __builtin_prefetch(&storage_.tokens[child(walk.node, 0) * storage_.width]);
-      }
+      for (const Walk& walk : going) prefetch_children(walk.node);
       for (const auto [number, node] : going) {
         const std::int64_t at = starts[number] + depth, end = starts[number + 1];
         if (child_count(node) == 0) {

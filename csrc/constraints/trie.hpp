@@ -80,13 +80,25 @@ class Trie {
   Node child(Node node, std::uint32_t index) const { return storage_.first_child[node] + index; }
 
   std::uint32_t token(Node node) const {
-    std::uint32_t word;
-    std::memcpy(&word, &storage_.tokens[node * storage_.width], sizeof word);
-    return word & token_mask_;
+    return read(&storage_.tokens[node * storage_.width], token_mask_);
   }
 
   // Which of the node's children has `token`; child_count(node) if none does.
   std::uint32_t find(Node node, std::uint32_t token) const;
+
+  void prefetch_children(Node node) const {
+    if (node < storage_.first_child.size())
+      __builtin_prefetch(&storage_.tokens[child(node, 0) * storage_.width]);
+  }
+
+  // Copies the logits of consecutive nodes' tokens.
+  void gather(Node first, std::uint32_t count, Values row, void* out) const {
+    const auto token_of = [bytes = &storage_.tokens[first * storage_.width], width = storage_.width,
+                           mask = token_mask_](std::size_t i) {
+      return read(bytes + i * width, mask);
+    };
+    row.gather(count, token_of, out);
+  }
 
   Node parent(Node node) const;
   std::uint32_t position(Node leaf) const;
@@ -96,6 +108,12 @@ class Trie {
   void check_end_tokens(std::span<const std::uint32_t> end_tokens) const;
 
  private:
+  static std::uint32_t read(const std::uint8_t* bytes, std::uint32_t mask) {
+    std::uint32_t word;
+    std::memcpy(&word, bytes, sizeof word);
+    return word & mask;
+  }
+
   void survey();
 
   Storage storage_;

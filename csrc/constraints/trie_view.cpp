@@ -89,14 +89,14 @@ std::uint32_t TrieView::find(Node node, std::uint32_t token) const {
 Values TrieView::gather(Node node, Values row, Buffer<double>& memory) const {
   const Children all = children(node);
   auto* const out = reinterpret_cast<std::byte*>(memory.room_for(all.size()));
-  const Trie& base = *base_;
+  std::byte* next = out;
   Node begin = all.first_;
-  for (std::size_t run = 0, filled = 0; run <= all.gaps_.size(); ++run) {
-    const Node end = run < all.gaps_.size() ? all.gaps_[run] : all.first_ + all.count_;
-    const auto token_of = [&](std::size_t i) { return base.token(begin + static_cast<Node>(i)); };
-    filled += row.gather(end - begin, token_of, out + filled * item_size(row.dtype)).size;
-    begin = end + 1;
+  for (const Node gap : all.gaps_) {
+    base_->gather(begin, gap - begin, row, next);
+    next += (gap - begin) * item_size(row.dtype);
+    begin = gap + 1;
   }
+  base_->gather(begin, all.first_ + all.count_ - begin, row, next);
   return {out, all.size(), row.dtype};
 }
 

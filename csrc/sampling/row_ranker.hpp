@@ -14,7 +14,9 @@ class RowRanker {
   void open_summing(const Softmax& softmax, Tiles& tiles, Workers& workers) {
     const bool needs_own_maxima = row.taken.seems_mostly_taken();
     if (needs_own_maxima) open(tiles, workers);
-    tiles.scan(row, {}, softmax.with_floor(row.floor), workers);
+    const Softmax floored = softmax.with_floor(row.floor);
+    row.edits.empty() ? tiles.scan(row.values, floored, workers)
+                      : tiles.scan(row, {}, floored, workers);
     if (needs_own_maxima || !tiles.valid()) return;
     copy_maxima(tiles);
     has_loose_maxima_ = !row.taken.empty();

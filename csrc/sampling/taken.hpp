@@ -37,7 +37,12 @@ class Taken {
     lines[index / kLine] |= static_cast<std::uint16_t>(1u << index % kLine);
   }
 
-  void assign_none(std::size_t row_size) { std::ranges::fill(room_for(row_size), 0); }
+  void assign_none(std::size_t row_size) {
+    const std::span lines = room_for(row_size);
+    // A length that the compiler knows spares a short row the call of memset.
+    lines.size() == kLine ? std::fill_n(lines.data(), kLine, 0)
+                          : std::fill_n(lines.data(), lines.size(), 0);
+  }
 
   // Takes every value but those among the first `bits` whose bit is set in `kept`.
   void assign_all_but(const std::uint32_t* kept, std::size_t bits, std::size_t row_size) {

@@ -50,7 +50,7 @@ void Group::adopt(const Input& input, std::span<const Prefix> parents, std::size
 void Group::expand(const Logits& logits, Team& team, Workspace& workspace) {
   begin_next();
   for (const Beam& beam : beams_) {
-    shaper(beam, logits, team.workers).check_vocabulary(prefixes_, beam.begin, beam.end);
+    shaper(beam, logits, team.workers).prepare(prefixes_, beam.begin, beam.end);
   }
   merge_beams(logits, team, workspace);
 }

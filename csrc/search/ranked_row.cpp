@@ -3,8 +3,8 @@
 namespace sbs {
 
 // The whole row is normalised, so that a constraint cannot raise a score.
-void RankedRow::read(const Shaper& shaper, const Prefix& parent, Scoring scoring,
-                     ShapingScratch& scratch, Tiles& tiles, Workers& workers) {
+[[gnu::flatten]] void RankedRow::read(const Shaper& shaper, const Prefix& parent, Scoring scoring,
+                                      ShapingScratch& scratch, Tiles& tiles, Workers& workers) {
   const Rules& rules = shaper.rules();
   const bool has_charges = rules.penalties && !scoring.penalizes_logits;
   const bool narrows = scoring.normalize && rules.trie;
@@ -31,8 +31,8 @@ void RankedRow::read(const Shaper& shaper, const Prefix& parent, Scoring scoring
 }
 
 // Takes the children that have a charge out of the row. Returns false if one is NaN or +inf.
-bool RankedRow::set_charged_aside(const Shaper& shaper, const Prefix& parent,
-                                  ShapingScratch& scratch) {
+[[gnu::noinline]] bool RankedRow::set_charged_aside(const Shaper& shaper, const Prefix& parent,
+                                                    ShapingScratch& scratch) {
   ShapedRow& row = ranker_.row;
   const Values values = row.values;
   for (const Charge& charge : shaper.charges(parent, scratch).all()) {
