@@ -67,9 +67,16 @@ def test_word_tree(tmp_path):
 
 
 def test_tours():
-    (length, distinct), (length_with, distinct_with) = numbers(example("tours.py"))
-    assert length < length_with
-    assert distinct == 64 > distinct_with
+    _, _, *diffuse, _, _, _, _, tuned = numbers(example("tours.py"))
+    for gain, error, rows in *diffuse, tuned:
+        assert gain > 3 * error and rows < 1.1
+
+
+def test_policy_gradient(tmp_path):
+    pytest.importorskip("torch")
+    without, with_replacement = numbers(example("policy_gradient.py", str(tmp_path / "curve.png")))
+    assert without[1] < with_replacement[1] < with_replacement[0] / 1.5
+    assert (tmp_path / "curve.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_entropy():
