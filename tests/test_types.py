@@ -47,6 +47,11 @@ assert_type(one.draw(2), sbs.Samples)
 assert_type(one.remaining_mass, float)
 assert_type(several.draw([1, 2]), sbs.SampleBatch)
 assert_type(several.remaining_mass, Floats)
+assert_type(several.collect([1, 2], key=len), sbs.SampleBatch)
+assert_type(sbs.GreedySearch(max_length=3, stop=[[1]]).result(), sbs.Hypotheses)
+adaptive = sbs.AdaptiveSampler(step, max_length=3, batch=2)
+assert_type(adaptive.draw(2, top_p=[0.5, None]), sbs.SampleBatch)
+adaptive.reinforce(many, sbs.reinforce_weights(many, many.log_probs))
 """
 WRONG = "import sbs_fast as sbs\nsbs.BeamSearch(2, max_length=3).result().weights\n"
 
