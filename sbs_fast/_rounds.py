@@ -154,7 +154,9 @@ class Rounds:
     @property
     def samples(self) -> Any:
         is_biased = self._has_passed_over and not self.exhausted
-        return self._samples(0, self._given, [_PASSED_OVER] if is_biased else None)
+        return self._samples(
+            0, self._given, [_PASSED_OVER] * self._options.count if is_biased else None
+        )
 
     @property
     def exhausted(self) -> bool:

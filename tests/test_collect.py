@@ -46,6 +46,8 @@ def test_the_keys_are_a_sample_without_replacement(options):
     sampler = sbs.Sampler(step_of(tree), batch=6000, seed=1, **options_of(tree))
     keys = [map(meaning, each.sequences) for each in sampler.collect(3, key=meaning)]
     assert ordered_law_pvalue(keys, normalized(masses), 3) > SIGNIFICANCE
+    with pytest.raises(ValueError, match="has passed over a draw"):
+        _ = sampler.samples[-1].weights
 
 
 def test_it_hands_out_the_draws_up_to_its_last_and_no_more():
