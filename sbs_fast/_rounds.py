@@ -8,7 +8,7 @@ import numpy as np
 from . import _checks, _core, _saved_sampler
 from ._arrays import Floats, Ints
 from ._beams import StepFunction
-from ._collector import Collector, Key
+from ._collector import Collection, Key
 from ._columns import Columns
 from ._driver import Driver
 from ._guard import Guard
@@ -28,13 +28,6 @@ _LATER_DRAW = (
 _PASSED_OVER = (
     "iteration or collect has passed over a draw, so the number of draws depends on what was drawn "
     "and the weights would be biased; take a fixed number with draw"
-)
-_COLLECTED = (
-    "collect stops on what it has drawn, so it has no weights; take a fixed number with draw"
-)
-_MOSTLY_FORBIDDEN = (
-    ". A conditioned sampler suits a model that mostly obeys its constraint; one that does not "
-    "meets dead end after dead end"
 )
 
 
@@ -92,46 +85,17 @@ class Rounds:
 
     def collect(self, n: PerInput[int], key: Key | None, max_draws: int | None) -> Any:
         """Hand out draws until n of them are sequences with distinct keys, and return those."""
-        options, core = self._options, self._core
-        counts = _checks.per_input("n", n, options.batch, _checks.round_size, np.int64)
-        if key is not None and not callable(key):
-            raise TypeError(f"key must be a function of a sequence, not {type(key).__name__}")
-        most = (
-            1000 * counts
-            if max_draws is None
-            else _checks.integer("max_draws", max_draws, 1, 2**62)
-        )
 
         def take() -> Any:
-            each = np.stack(np.broadcast_arrays(range(options.count), counts, self._given, most), 1)
-            collectors = [
-                Collector(index, count, key, given, core.found(index) + new)
-                for index, count, given, new in each.tolist()
-            ]
-            while True:
-                for index, collector in enumerate(collectors):
-                    collector.read(core, core.found(index))
-                if not self._find(np.array([collector.wanted for collector in collectors])):
-                    return self._hand_out(collectors, each[:, 3].tolist())
+            collection = Collection(self._core, self._options, self._given, n, key, max_draws)
+            while self._find(collection.read_on()):
+                pass
+            columns = collection.columns()
+            self._given = collection.ends
+            self._has_passed_over |= collection.has_passed_over
+            return samples_of(columns, self._options.batch)
 
         return self._all_or_nothing(take)
-
-    def _hand_out(self, collectors: list[Collector], max_draws: list[int]) -> Any:
-        options, end = self._options, np.array([collector.end for collector in collectors], int)
-        found = self._core.results_of([collector.draws for collector in collectors], end)
-        for index, collector in enumerate(collectors):
-            if collector.missing and found["thresholds"][index] > -np.inf:
-                whose = "" if options.batch is None else f" for input {index}"
-                raise RuntimeError(
-                    f"collect still lacks {collector.missing:,} sequences{whose} after "
-                    f"max_draws={max_draws[index]:,} new draws; nothing is lost, and another call "
-                    f"goes on from here{_MOSTLY_FORBIDDEN if options.is_conditioned else ''}"
-                )
-        self._given = end.item() if options.batch is None else end
-        for collector in collectors:
-            self._has_passed_over |= collector.has_passed_over
-        columns = Columns(**found, seeds=options.seeds, why_no_weights=[_COLLECTED] * len(end))
-        return samples_of(columns, options.batch)
 
     def iterate(self, read: Callable[[_core.Rounds, int], Output | None]) -> Iterator[Output]:
         """Hand out one input's sequences singly. `read` gives a draw, or None for a dead end."""
