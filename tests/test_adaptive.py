@@ -156,6 +156,24 @@ def test_exhaustion_is_exact(options, dtype):
     assert len(sampler.draw(3)) == 0
 
 
+@pytest.mark.parametrize("temperature", [1e-300, 1e-7, 1e-3, 1, 1e38, 1e300])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("penalties", [None, sbs.Penalties(bias={0: 2, 1: 2})])
+def test_shares_and_advantages_survive_any_temperature(temperature, dtype, penalties):
+    options = {"max_length": 2, "temperature": temperature, "penalties": penalties, "batch": 2}
+    sampler = sbs.AdaptiveSampler(fixed_step(np.array([1e4, 1e4, -np.inf], dtype)), **options)
+    sampler.reinforce(sampler.draw(1), [[1], [1]])
+    expected = np.array([1, 1, np.e]) / (2 + np.e)
+    np.testing.assert_allclose(np.sort(np.exp(sampler.draw(9).log_probs)), [expected] * 2, 1e-6)
+
+
+def test_a_prefix_through_a_masked_token_outlasts_its_siblings():
+    sampler = sbs.AdaptiveSampler(fixed_step([0, 0, -np.inf]), max_length=4, seed=0)
+    first = sampler.draw(2, prefix=[0, 2])
+    assert len(sampler.draw(99)) == 16 and sampler.exhausted
+    assert len({*tuples(first), *tuples(sampler.draw(9, prefix=[0, 2]))}) == 4
+
+
 def test_a_share_too_small_for_a_double_still_counts():
     sampler = sbs.AdaptiveSampler(fixed_step([0.0, -1000]), max_length=2, seed=1)
     assert tuples(sampler.draw(1)) == [(0, 0)]

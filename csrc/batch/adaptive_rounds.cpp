@@ -66,7 +66,7 @@ void AdaptiveRounds::reinforce(std::span<const std::int64_t> starts,
       for (std::int64_t i = token_starts[sequence]; i < token_starts[sequence + 1]; ++i) {
         if ((id = tree.child(id, tokens[i])) != kNoNode) sums[i] = &tree[id].advantage;
       }
-      if (id != kNoNode && tree[id].log_share == -kInfinity) continue;
+      if (id != kNoNode && tree[id].is_leaf) continue;
       throw std::invalid_argument("this sampler has not drawn sequence " +
                                   std::to_string(sequence - starts[input]) + " of input " +
                                   std::to_string(input));

@@ -27,6 +27,23 @@ bool edit(ShapedRow& row, const Masks& masks, std::size_t count, const ChargeOf&
   return is_clear;
 }
 
+// Makes the values doubles less their maximum, with -inf for the masks. Returns false if those
+// would need judging first.
+[[gnu::cold]] bool centre(ShapedRow& row, const Masks& masks, Buffer<double>& spare) {
+  if (!row.is_raw()) row.flatten(spare);
+  const Values values = row.values;
+  double *centred = spare.room_for(values.size), max = -kInfinity;
+  for (std::size_t i = 0; i < values.size; ++i) max = std::max(max, values[i]);
+  if (masks.needs_judging(max, values.dtype)) return false;
+  for (std::size_t i = 0; i < values.size; ++i) {
+    centred[i] = values[i] < row.floor ? -kInfinity : values[i] - max;
+  }
+  row.values = {centred, values.size, DType::float64};
+  row.floor = Masks().floor(DType::float64);
+  std::swap(row.memory, spare);
+  return true;
+}
+
 void require_room(std::size_t row, std::size_t size, std::uint32_t token, const char* whose) {
   if (token < size) return;
   throw InvalidRow(row, "have a vocabulary of " + std::to_string(size) + ", which does not fit " +
@@ -94,21 +111,25 @@ bool Shaper::penalize(const Prefix& parent, const Masks& masks, ShapedRow& row,
 
 bool Shaper::steer(const Prefix& parent, const Masks& masks, ShapedRow& row,
                    ShapingScratch& scratch) const {
-  constexpr double kLargest = 1e37;  // as a float, it must not pass for a ban
   if (parent.length < steering_->forced.size()) return force(parent, row), true;
+  // A bias joins a logit before the temperature, so it must not be lost in the logit's rounding.
+  const double temperature = rules_.softmax.temperature;
+  const double most = temperature * (row.values.dtype == DType::float64 ? 1e6 : 256);
+  bool fits = temperature > 1e-6 && temperature < 1e6;
   std::vector<Charge>& biases = scratch.biases;
   biases.clear();
   steering_->tree->for_children(steering_->places[parent.node], [&](const auto& child) {
     const std::uint32_t index = index_of(parent.state, child.token);
-    const double bias = (child.log_share + child.advantage) * rules_.softmax.temperature;
-    if (index >= row.values.size || bias == 0) return;
-    const bool is_spent = child.log_share == -kInfinity;
-    biases.push_back(
-        {index, false, is_spent ? -kInfinity : std::clamp(bias, -kLargest, kLargest), 1, 0});
+    const double nats = child.log_share + child.advantage;
+    if (index >= row.values.size || nats == 0) return;
+    if (nats == -kInfinity) return biases.push_back({index, false, nats, 1, 0});
+    fits &= std::abs(nats) < 1e30 && !(row[index] >= row.floor && std::abs(row[index]) > most);
+    biases.push_back({index, false, std::clamp(nats * temperature, -1e307, 1e307), 1, 0});
   });
   if (biases.empty()) return true;
+  if (!fits && !centre(row, masks, scratch.values)) return false;
   if (!row.edits.empty()) row.flatten(scratch.values);
-  return edit(row, masks, biases.size(), [&](std::size_t i, std::uint32_t& index) {
+  return edit(row, fits ? masks : Masks(), biases.size(), [&](std::size_t i, std::uint32_t& index) {
     index = biases[i].token;
     return &biases[i];
   });

@@ -60,7 +60,6 @@ void AdaptiveGroup::take_note(const Beam& beam, const Selection& selection, cons
 
 void AdaptiveGroup::hand_over() const {
   std::vector<NodeId> places(history_.size(), kNoNode);
-  std::vector<bool> is_leaf(history_.size());
   for (std::size_t input = 0; input < inputs_.size(); ++input) {
     AdaptiveTree& tree = trees_[input];
     const Outcome round = outcome(input);
@@ -70,10 +69,11 @@ void AdaptiveGroup::hand_over() const {
     }
     for (const Leaf& leaf : round.leaves) {
       tree[places[leaf.node]].log_share = -kInfinity;
-      is_leaf[leaf.node] = true;
+      tree[places[leaf.node]].is_leaf = true;
     }
     const auto update = [&](NodeId id) {
-      if (!is_leaf[id]) tree[places[id]].log_share = ledger_.log_share(id, tree, places[id]);
+      if (!tree[places[id]].is_leaf)
+        tree[places[id]].log_share = ledger_.log_share(id, tree, places[id]);
     };
     std::for_each(survivors.rbegin(), survivors.rend(), update);
     if (!survivors.empty()) update(history_[survivors.front()].parent);

@@ -108,7 +108,9 @@ void Waves::plan(const Group& group) {
   // The lanes must have one dtype, and penalties are the same for every input.
   const bool is_penalized = shaper.rules().penalties != nullptr;
   if (is_penalized || !row.edits.empty()) row.flatten(shaping_->values);
-  if (!is_penalized && row.values.dtype != logits_->first.dtype) return false;
+  const DType raw = logits_->first.dtype;
+  if (row.values.dtype != (is_penalized && raw != DType::float64 ? DType::float32 : raw))
+    return false;
   if (row.floor != firsts_.rows[lane].softmax->floor) return false;
   firsts_.rows[lane].logits = row.values;
   if (row.taken.empty()) return true;

@@ -14,7 +14,8 @@ class AdaptiveTree {
   static constexpr NodeId kRoot = 0;
 
   struct Branch {
-    std::uint32_t token = 0;
+    std::uint32_t token : 31 = 0;
+    std::uint32_t is_leaf : 1 = false;  // it has been drawn itself
     NodeId first_child = kNoNode;
     std::array<NodeId, 2> siblings = {kNoNode, kNoNode};
     double log_share = 0;  // of its probability that is still undrawn; -inf exactly when none is
@@ -44,11 +45,12 @@ class AdaptiveTree {
     if (parent != kNoNode) for_siblings(branches_[parent].first_child, visit);
   }
 
-  // Whether everything that starts with these tokens has been drawn.
+  // Whether all that starts with these tokens has been drawn. Their ancestors' shares cannot tell,
+  // as a prefix may be forced through a token of probability 0.
   bool is_exhausted(std::span<const std::uint32_t> prefix = {}) const {
     NodeId id = kRoot;
     for (const std::uint32_t token : prefix) {
-      if (branches_[id].log_share == -kInfinity) return true;
+      if (branches_[id].is_leaf) return true;
       if ((id = child(id, token)) == kNoNode) return false;
     }
     return branches_[id].log_share == -kInfinity;
