@@ -63,9 +63,8 @@ class Saved(NamedTuple):
                 f"this sampler had {' and '.join(missing)}, which a file cannot hold; "
                 f"pass {', '.join(f'{name}=' for name in missing)} to load"
             )
-        known = {*self.objects, *_FREE, *({"stop", "penalties"} & self.keywords.keys())}
         given = {name: value for name, value in objects.items() if value is not None}
-        if unknown := sorted(given.keys() - known):
+        if unknown := sorted(given.keys() - {*self.objects, *_FREE}):
             raise TypeError(
                 f"load takes no {', '.join(unknown)} for this sampler: a run keeps the options "
                 "that it was saved with"

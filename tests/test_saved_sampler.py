@@ -98,6 +98,10 @@ def test_objects_must_be_those_that_the_run_had(tmp_path):
     with pytest.raises(TypeError, match="takes no constraint, temperature for this sampler"):
         sbs.Sampler.load(tmp_path / "b", step, constraint=sbs.Trie(ITEMS), temperature=2)
     assert len(sbs.Sampler.load(tmp_path / "b", step, threads=1, max_rows=2).collect(5)) == 5
+    with pytest.raises(TypeError, match="takes no penalties, stop for this sampler"):
+        sbs.Sampler.load(
+            TESTS / "stored/sampler-1.npz", step, stop=[[2]], penalties=sbs.Penalties()
+        )
     with pytest.raises(ValueError, match="holds a sampler, not a trie"):
         sbs.Trie.load(tmp_path / "b")
 
