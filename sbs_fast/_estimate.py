@@ -28,8 +28,8 @@ def estimate(
             "unordered" (arXiv:2002.06043) is unbiased, and never has more variance than the first.
 
     Returns:
-        A float, or an array of shape (...); for a batch, one for each input. For a tensor it is a
-        tensor, through which the gradient of the values flows.
+        A float, or an array of shape (...); for a batch, one for each input, and NaN for one
+        with no draw. For a tensor it is a tensor, through which the gradient of the values flows.
     """
     columns = _values.columns_of_samples(samples)
     if method not in ("unbiased", "normalized", "unordered"):
@@ -38,8 +38,9 @@ def estimate(
         values = as_doubles("values", values)
     _values.check_shape("values", tuple(values.shape), _values.shape_of(samples), may_go_on=True)
     weights = np.exp(columns.log_weights())
-    draws = columns.counts + sizes_from(columns.dead_end_starts)
-    _refuse(samples, draws == 0, "must hold at least one draw")
+    is_empty = columns.counts + sizes_from(columns.dead_end_starts) == 0
+    if isinstance(samples, Samples):
+        _refuse(samples, is_empty, "must hold at least one draw")
     if method == "unordered":
         _average_over_thresholds(columns, weights)
     if method == "normalized":
@@ -52,7 +53,11 @@ def estimate(
         result = _weigh(weights[None], values[None], None)[0]
         return float(result) if isinstance(result, np.floating) else result
     stacked = columns.stack(weights, 0)
-    return _weigh(stacked, values, None if stacked.size == weights.size else columns.is_present())
+    result = _weigh(stacked, values, None if stacked.size == weights.size else columns.is_present())
+    if not is_empty.any():
+        return result
+    unknown = np.where(is_empty, np.nan, 0).reshape(-1, *[1] * (result.ndim - 1))
+    return result + (_values.like(result, unknown) if is_tensor(result) else unknown)
 
 
 def reinforce_weights(

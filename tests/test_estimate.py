@@ -115,8 +115,14 @@ def test_bad_input():
     results = sample(TREE, 4, seed=5, batch=2)
     with pytest.raises(ValueError, match=r"shape of samples.log_probs, \(2, 4\), and any more"):
         sbs.estimate(results, np.ones((4, 2)))
-    with pytest.raises(ValueError, match="input 1 must hold at least one draw"):
-        sbs.estimate(sbs.Sampler(fixed_step([0.0]), max_length=1, batch=2).draw([1, 0]), [[1], [1]])
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_an_input_with_no_draw_has_no_estimate(method):
+    results = sbs.Sampler(fixed_step([0.0]), max_length=1, batch=2).draw([1, 0])
+    np.testing.assert_array_equal(sbs.estimate(results, [[3], [3]], method), [3, np.nan])
+    with pytest.raises(ValueError, match="samples must hold at least one draw"):
+        sbs.estimate(results[1], [], method)
 
 
 @pytest.mark.parametrize("method", METHODS)
