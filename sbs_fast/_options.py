@@ -16,6 +16,17 @@ from ._stops import Stop
 Value = TypeVar("Value")
 PerInput: TypeAlias = Value | Iterable[Value]
 
+_HINTS = {
+    "conditioned": "a Sampler takes conditioned",
+    "eos_token_id": "pass eos",
+    "max_new_tokens": "pass max_length, which counts new tokens",
+    "min_new_tokens": "pass min_length, which counts new tokens",
+    "no_repeat_ngram_size": "pass penalties=Penalties(prompts, no_repeat_ngram=...)",
+    "repetition_penalty": "pass penalties=Penalties(prompts, repetition=...)",
+    "suppress_tokens": "pass penalties=Penalties(bias={token: -inf})",
+    "stop_strings": "pass stop, as a function that decodes the tokens",
+}
+
 
 class Common(TypedDict, total=False):
     """The optional keywords of every search but `batch`; docs/api.md describes them."""
@@ -132,8 +143,8 @@ class Options:
 
 
 def refuse_keywords(names: Collection[str]) -> NoReturn:
-    hint = "; a Sampler takes conditioned" if "conditioned" in names else ""
-    raise TypeError(f"this search takes no keyword {', '.join(map(repr, names))}{hint}")
+    hints = "".join(f"; {_HINTS[name]}" for name in names if name in _HINTS)
+    raise TypeError(f"this search takes no keyword {', '.join(map(repr, names))}{hints}")
 
 
 def _length(name: str, value: Any) -> int:

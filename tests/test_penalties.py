@@ -215,3 +215,8 @@ def test_bad_penalties(arguments, error, message):
         sbs.greedy_search(
             fixed_step(np.zeros(3)), max_length=1, penalties=sbs.Penalties(**arguments)
         )
+
+
+def test_a_keyword_of_transformers_is_answered_with_ours():
+    with pytest.raises(TypeError, match=r"'repetition_penalty'; pass penalties=Penalties\(prompts"):
+        sbs.greedy_search(fixed_step(np.zeros(3)), max_length=1, repetition_penalty=1.2)

@@ -78,6 +78,19 @@ def test_the_manual_runs_from_top_to_bottom(tmp_path, monkeypatch, capsys):
     assert len(names["found"]) == 4
 
 
+def test_a_summary_repeats_no_three_tokens_under_penalties():
+    folder = export_int8(BART)[0]
+    model, tokenizer = ort.load(folder), AutoTokenizer.from_pretrained(folder)
+    step = ort.model_step(model, tokenizer.encode("The bridge is closed today. " * 9))
+    penalties = sbs.Penalties([model.start_tokens], no_repeat_ngram=3)
+    options = {"eos": model.eos, "max_length": 30, "min_length": 30}
+    counts = []
+    for given in None, penalties:
+        tokens = sbs.beam_search(step, 2, penalties=given, **options).sequences[0].tolist()
+        counts.append(len(set(zip(tokens, tokens[1:], tokens[2:], strict=False))))
+    assert model.start_tokens == [2, 0] and counts[0] < counts[1] == 28
+
+
 def test_translate_file(tmp_path):
     lines = ["\ufeffGood morning.", "", "word " * 20_000, "The house is small."]
     (tmp_path / "english.txt").write_bytes("\r\n".join(lines).encode())

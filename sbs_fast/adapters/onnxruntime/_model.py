@@ -34,12 +34,14 @@ class Model:
 
     Attributes:
         eos: The end tokens of the checkpoint's generation config, to pass to a search.
+        start_tokens: What an encoder-decoder model's decoder reads first, unless told otherwise.
         manifest: All that the folder says about the model.
     """
 
     def __init__(self, folder: Path, threads: int, prefix_cache_bytes: int) -> None:
         self.manifest = read_manifest(folder)
         self.eos = self.manifest.eos
+        self.start_tokens = self.manifest.start_tokens
         self._network = Network(folder, self.manifest, threads)
         decoder = self._network.attentions["decoder"]
         self._no_slots = decoder.no_slots()
