@@ -89,30 +89,7 @@ class Penalties:
     ) -> None: ...
 
 class Inputs:
-    def __init__(
-        self,
-        *,
-        count: int,
-        k: _PerInput,
-        max_length: _PerInput,
-        min_length: _PerInput,
-        start_token: _PerInput,
-        seed: _PerInput,
-        temperature: _PerInput,
-        top_k: _PerInput,
-        top_p: _PerInput,
-        min_p: _PerInput,
-        trie: Trie | list[Trie | None] | None,
-        grammar_size: _PerInput,
-        conditioned: bool,
-        penalties: Penalties | None,
-        end_tokens: list[int],
-        stop_sequences: Trie | None,
-        has_stop_function: bool,
-        mask_below: float | None,
-        record_tree: bool,
-        threads: int,
-    ) -> None: ...
+    def __init__(self, options: dict[str, Any], /) -> None: ...
     @property
     def longest(self) -> int: ...
 

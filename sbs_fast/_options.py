@@ -94,10 +94,6 @@ class Options:
         self.state_axis = _checks.integer("state_axis", state_axis, -64, 63)
         if state is not None:
             _state.check_rows(state, self.count, self.state_axis)
-        self.stop_function = _stops.checked_function(stop) if callable(stop) else None
-        self.constraints = (
-            _constraints.NONE if constraint is None else _constraints.checked(constraint, batch)
-        )
         each = _checks.per_input
         self.k = each("k", k, batch, _checks.draw_count, np.uint32)
         self.seeds = _seeds.per_input(seed, batch)
@@ -113,20 +109,25 @@ class Options:
             "top_k": 0 if top_k is None else each("top_k", top_k, batch, _top_k, np.uint64),
             "top_p": 1.0 if top_p is None else each("top_p", top_p, batch, _top_p, float),
             "min_p": 0.0 if min_p is None else each("min_p", min_p, batch, _min_p, float),
-            "trie": self.constraints.trie,
-            "grammar_size": self.constraints.grammar_size,
-            "conditioned": conditioned,
-            "penalties": None if penalties is None else _penalties.for_core(penalties, self.count),
             "end_tokens": _end_tokens(eos),
-            "stop_sequences": None
-            if stop is None or callable(stop)
-            else _stops.reversed_trie(stop),
-            "has_stop_function": callable(stop),
             "mask_below": _mask_bound(mask_below),
             "record_tree": self.records_tree,
             "threads": _checks.thread_limit(threads),
         }
-        self.inputs = _core.Inputs(**self.checked)
+        self.constraints, self.stop_function = _constraints.NONE, None
+        if constraint is not None:
+            self.constraints = given = _constraints.checked(constraint, batch)
+            self.checked.update(
+                trie=given.trie, grammar_size=given.grammar_size, conditioned=conditioned
+            )
+        if callable(stop):
+            self.stop_function = _stops.checked_function(stop)
+            self.checked["has_stop_function"] = True
+        elif stop is not None:
+            self.checked["stop_sequences"] = _stops.reversed_trie(stop)
+        if penalties is not None:
+            self.checked["penalties"] = _penalties.for_core(penalties, self.count)
+        self.inputs = _core.Inputs(self.checked)
 
     def inputs_for_round(self, n: PerInput[int], top_p: PerInput[float | None]) -> _core.Inputs:
         """Return `inputs` with another k, and with another `top_p` unless that is None."""
@@ -135,7 +136,7 @@ class Options:
         }
         if top_p is not None:
             changed["top_p"] = _checks.per_input("top_p", top_p, self.batch, _top_p, float)
-        return _core.Inputs(**self.checked | changed)
+        return _core.Inputs(self.checked | changed)
 
     def keep_own_state(self) -> None:
         """Copy the state, for a sampler that goes back to it after the caller has changed it."""

@@ -23,7 +23,8 @@ class Progress(NamedTuple):
 
 def save(path: AnyPath, options: Options, max_rows: int | None, progress: Progress) -> None:
     checked = options.checked
-    keywords = {name: checked[name] for name in (*_NUMBERS, "mask_below", "conditioned")} | {
+    keywords = {name: checked[name] for name in (*_NUMBERS, "mask_below")} | {
+        "conditioned": options.is_conditioned,
         "batch": options.batch,
         "seed": options.seeds,
         "eos": np.array(checked["end_tokens"], np.int64),
@@ -38,7 +39,7 @@ def save(path: AnyPath, options: Options, max_rows: int | None, progress: Progre
     }
     groups = {
         "option": {name: value for name, value in keywords.items() if value is not None},
-        "stop": _stops.to_arrays(checked["stop_sequences"]),
+        "stop": _stops.to_arrays(checked.get("stop_sequences")),
         "penalties": _penalties.to_arrays(options.penalties),
         "tree": progress.draws,
         "run": {

@@ -41,15 +41,15 @@ std::shared_ptr<const Penalties> penalties_of(py::handle value, std::size_t coun
 // Looking each name up in the dictionary would make and hash a string, a tenth of a small search.
 class Keywords {
  public:
-  explicit Keywords(const py::kwargs& given) {
+  explicit Keywords(const py::dict& given) {
     items_.reserve(given.size());
     for (const auto [name, value] : given) items_.emplace_back(PyUnicode_AsUTF8(name.ptr()), value);
   }
 
+  // None if it is not there.
   py::handle operator[](std::string_view name) const {
     const auto item = std::ranges::find(items_, name, &Item::first);
-    if (item == items_.end()) throw py::key_error(std::string(name));
-    return item->second;
+    return item == items_.end() ? Py_None : item->second;
   }
 
  private:
@@ -57,9 +57,10 @@ class Keywords {
   std::vector<Item> items_;
 };
 
-Inputs make_inputs(const py::kwargs& keywords) {
+Inputs make_inputs(const py::dict& keywords) {
   const Keywords given(keywords);
   const auto count = given["count"].cast<std::size_t>();
+  const py::handle grammar_size = given["grammar_size"];
   return Inputs({
       .count = count,
       .k = per_input<std::uint32_t>(given["k"], count),
@@ -72,12 +73,12 @@ Inputs make_inputs(const py::kwargs& keywords) {
       .min_p = per_input<double>(given["min_p"], count),
       .top_k = per_input<std::uint64_t>(given["top_k"], count),
       .trie = tries(given["trie"], count),
-      .grammar_size = per_input<std::uint32_t>(given["grammar_size"], count),
-      .conditioned = given["conditioned"].cast<bool>(),
+      .grammar_size = grammar_size.is_none() ? 0 : per_input<std::uint32_t>(grammar_size, count),
+      .conditioned = given["conditioned"].ptr() == Py_True,
       .penalties = penalties_of(given["penalties"], count),
       .end_tokens = given["end_tokens"].cast<std::vector<std::uint32_t>>(),
       .stop_sequences = trie_of(given["stop_sequences"]),
-      .has_stop_function = given["has_stop_function"].cast<bool>(),
+      .has_stop_function = given["has_stop_function"].ptr() == Py_True,
       .mask_below = given["mask_below"].cast<std::optional<double>>(),
       .record_tree = given["record_tree"].cast<bool>(),
       .threads = given["threads"].cast<std::size_t>(),

@@ -101,8 +101,7 @@ void Waves::plan(const Group& group) {
 // Returns whether the row is fit for a lane.
 [[gnu::noinline]] bool Waves::shape_row(const Shaper& shaper, std::uint32_t place,
                                         std::size_t lane) {
-  Holdings& holdings = *firsts_.holdings[lane];
-  ShapedRow& row = holdings.row;
+  ShapedRow& row = firsts_.holdings[lane]->row;
   const bool is_filled = shaper.fill((*parents_)[place], shaper.for_sampling(), row, *shaping_);
   if (!is_filled || row.values.size == 0 || row.values.size > kTile) return false;
   // The lanes must have one dtype, and penalties are the same for every input.
@@ -113,9 +112,7 @@ void Waves::plan(const Group& group) {
     return false;
   if (row.floor != firsts_.rows[lane].softmax->floor) return false;
   firsts_.rows[lane].logits = row.values;
-  if (row.taken.empty()) return true;
-  std::copy_n(row.taken.in_tile(0), kLine, holdings.taken);
-  firsts_.rows[lane].taken = holdings.taken;
+  firsts_.rows[lane].taken = row.taken.in_tile(0);
   return true;
 }
 
@@ -197,7 +194,11 @@ void Waves::draw_later_children() {
   laters_.size += from.gumbel[lane] >= bar;
   std::uint16_t* taken = from.holdings[lane]->taken;
   std::swap(from.holdings[lane], laters_.holdings[to]);
-  if (!from.rows[lane].taken) std::fill_n(taken, kLine, 0);
+  if (const TakenLines earlier = from.rows[lane].taken; !earlier) {
+    std::fill_n(taken, kLine, 0);
+  } else if (earlier != taken) {
+    std::copy_n(earlier, kLine, taken);
+  }
   Taken::add(taken, from.index[lane]);
   laters_.rows[to] = {from.rows[lane].logits, from.rows[lane].softmax, taken};
   laters_.noise[to] = from.noise[lane];
