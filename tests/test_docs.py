@@ -9,7 +9,8 @@ from support import output_of
 import sbs_fast as sbs
 
 ROOT = Path(__file__).parent.parent
-ON_REAL_MODELS = [ROOT / "docs/models.md", ROOT / "docs/serving.md"]  # which tests/models runs
+# tests/models runs these.
+ON_REAL_MODELS = [ROOT / f"docs/{name}.md" for name in ("transformers", "onnxruntime", "serving")]
 PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/*.md")) - set(ON_REAL_MODELS))]
 
 

@@ -35,16 +35,24 @@ def test_translation():
     assert [output.count(f"  {name} ") for name in ("greedy", "beam", "stochastic")] == [3, 12, 12]
 
 
-def test_the_manual_runs_from_top_to_bottom(tmp_path, monkeypatch):
+def names_after(page):
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
+        exec(block, names)
+    return names
+
+
+def test_the_onnx_page(tmp_path, monkeypatch):
     graph = export_with_genai(SMOLLM2, "prune_lm_head=true", "windowed_kv_cache=false")
     (tmp_path / "smollm2-onnx").symlink_to(graph.parent)
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/models.md").read_text(), re.DOTALL)
-    names = {}
-    for block in blocks:
-        exec(block, names)
+    assert len(names_after("docs/onnxruntime.md")["stories"]) == 8
+
+
+def test_the_transformers_page():
+    names = names_after("docs/transformers.md")
     assert len(names["sequences"].unique(dim=0)) == 16
     assert names["output"].input_indices.tolist() == [0, 0, 1, 1]
     assert names["years"].lengths.tolist() == [5] * 5
     assert names["translations"].finished.all()
-    assert [len(names[name]) for name in ("translations", "transcripts", "stories")] == [4, 4, 8]
+    assert [len(names[name]) for name in ("translations", "transcripts")] == [4, 4]

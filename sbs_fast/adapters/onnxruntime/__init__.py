@@ -1,4 +1,4 @@
-"""Decoding with ONNX Runtime, without torch; docs/serving.md and docs/models.md are the manual."""
+"""Decoding with ONNX Runtime, without torch; see docs/serving.md and docs/onnxruntime.md."""
 
 import os
 from pathlib import Path

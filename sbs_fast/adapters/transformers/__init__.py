@@ -1,4 +1,4 @@
-"""Decoding with Hugging Face transformers; docs/models.md is the manual."""
+"""Decoding with Hugging Face transformers; docs/transformers.md is the manual."""
 
 from typing import Any
 
