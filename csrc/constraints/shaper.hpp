@@ -100,13 +100,8 @@ class Shaper {
     return scratch.charges;
   }
 
-  // Where there is no trie.
-  Edge follow_token(std::uint32_t token) const {
-    return {token, 0, rules_.end_tokens.contains(token)};
-  }
-
   Edge follow(std::uint32_t state, std::uint32_t index) const {
-    if (!trie_) return follow_token(index);
+    if (!trie_) return {index, 0, rules_.end_tokens.contains(index)};
     if (index == kForbidden) [[unlikely]]
       return {index, 0, false};
     if (rules_.conditioned) index = trie_->find(state, index);

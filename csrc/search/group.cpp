@@ -87,8 +87,7 @@ void Group::free_abandoned_nodes() {
 }
 
 template <bool kHasNoise>
-[[gnu::flatten]] void Group::append(std::span<const Choice> choices, const Beam& beam,
-                                    const Shaper& given) {
+void Group::append(std::span<const Choice> choices, const Beam& beam, const Shaper& given) {
   const Input& input = inputs_[beam.input];
   // Local copies, since the compiler cannot tell that the loop's stores leave the originals alone.
   const Shaper shaper = given;
@@ -99,35 +98,27 @@ template <bool kHasNoise>
   next_.resize(begin + choices.size());
   Node* nodes = history_.append(choices.size());
   const PrefixColumns parents = prefixes_, next = next_;
-  const auto write = [&](const auto& follow) {
-    std::size_t place = begin;
-    for (const auto [score, token_log_prob, parent, index] : choices) {
-      next.score[place] = score;
-      next.row[place] = parents.row[parent];
-      if (index < Choice::kLeaf) [[likely]] {
-        const Edge edge = follow(parents.state[parent], index);
-        *nodes++ = {token_log_prob, parents.node[parent], static_cast<std::int32_t>(edge.token)};
-        next.log_prob[place] = kHasNoise ? parents.log_prob[parent] + token_log_prob : score;
-        if constexpr (kHasNoise) next.noise[place] = parents.noise[parent].of_child(edge.token);
-        next.node[place] = node++;
-        next.length[place] = length;
-        next.state[place] = edge.state;
-        next.status[place] = edge.ends ? Status::finished : going_on;
-      } else {
-        next.log_prob[place] = parents.log_prob[parent];
-        next.node[place] = parents.node[parent];
-        next.length[place] = parents.length[parent];
-        next.status[place] =
-            index == Choice::kLeaf ? parents.status[parent] : Status(index - Choice::kLeaf);
-      }
-      ++place;
+  std::size_t place = begin;
+  for (const auto [score, token_log_prob, parent, index] : choices) {
+    next.score[place] = score;
+    next.row[place] = parents.row[parent];
+    if (index < Choice::kLeaf) [[likely]] {
+      const Edge edge = shaper.follow(parents.state[parent], index);
+      *nodes++ = {token_log_prob, parents.node[parent], static_cast<std::int32_t>(edge.token)};
+      next.log_prob[place] = kHasNoise ? parents.log_prob[parent] + token_log_prob : score;
+      if constexpr (kHasNoise) next.noise[place] = parents.noise[parent].of_child(edge.token);
+      next.node[place] = node++;
+      next.length[place] = length;
+      next.state[place] = edge.state;
+      next.status[place] = edge.ends ? Status::finished : going_on;
+    } else {
+      next.log_prob[place] = parents.log_prob[parent];
+      next.node[place] = parents.node[parent];
+      next.length[place] = parents.length[parent];
+      next.status[place] =
+          index == Choice::kLeaf ? parents.status[parent] : Status(index - Choice::kLeaf);
     }
-  };
-  // Without a trie the loop makes no call, and keeps its columns in registers.
-  if (input.rules->trie) {
-    write([&](std::uint32_t state, std::uint32_t index) { return shaper.follow(state, index); });
-  } else {
-    write([&](std::uint32_t, std::uint32_t index) { return shaper.follow_token(index); });
+    ++place;
   }
   history_.truncate(node);
   if (input.rules->has_stops() || input.rules->conditioned) settle_endings(choices, beam, begin);
@@ -141,8 +132,7 @@ template void Group::append<false>(std::span<const Choice>, const Beam&, const S
 template void Group::append<true>(std::span<const Choice>, const Beam&, const Shaper&);
 
 // Applies the stops. In a conditioned search, what ends without being accepted is a dead end.
-[[gnu::noinline]] void Group::settle_endings(std::span<const Choice> choices, const Beam& beam,
-                                             std::size_t begin) {
+void Group::settle_endings(std::span<const Choice> choices, const Beam& beam, std::size_t begin) {
   const Rules& rules = *inputs_[beam.input].rules;
   const Status ended_early = rules.conditioned ? Status::dead_end : Status::finished;
   std::size_t no_doubts = 0;
