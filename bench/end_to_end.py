@@ -9,9 +9,10 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import ctranslate2
 import numpy as np
@@ -23,6 +24,7 @@ from huggingface_hub import snapshot_download
 import sbs_fast as sbs
 from sbs_fast.adapters import onnxruntime as onnx_adapter
 from sbs_fast.adapters import transformers as torch_adapter
+from sbs_fast.adapters.transformers._linear import fast_linear
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NEW_TOKENS = 16
@@ -32,11 +34,12 @@ CTRANSLATE2 = ["CTranslate2 float32 default", "CTranslate2 float32", "CTranslate
 # Each of ours, with the peers that it is compared with.
 COMPARISONS = {
     "sbs_fast sampling, torch": [
+        "generate beam search, oneDNN",
         "generate beam search",
         "generate sampling",
         "CTranslate2 float32",
     ],
-    "sbs_fast beam search, torch": ["generate beam search", "CTranslate2 float32"],
+    "sbs_fast beam search, torch": ["generate beam search, oneDNN", "CTranslate2 float32"],
     "sbs_fast sampling, ONNX": CTRANSLATE2,
     "sbs_fast beam search, ONNX": CTRANSLATE2,
     "sbs_fast sampling, ONNX optimum": ["CTranslate2 float32"],
@@ -90,8 +93,19 @@ def on_torch(threads: int, forward: Stopwatch) -> dict[str, Decode]:
             **options,
         )
 
+    def with_onednn(decode: Decode) -> Decode:
+        """Give transformers' own loop the faster products that our adapter picks on some CPUs."""
+
+        @wraps(model.forward)
+        def fast_forward(*arguments: Any, **keywords: Any) -> Any:
+            with fast_linear(model, keywords["input_ids"].numel()):
+                return type(model).forward(model, *arguments, **keywords)
+
+        return mock.patch.object(model, "forward", fast_forward)(decode)
+
     return {
         "generate beam search": decoder(False),
+        "generate beam search, oneDNN": with_onednn(decoder(False)),
         "generate sampling": decoder(True),
         "sbs_fast sampling, torch": decoder(True, custom_generate=torch_adapter.generate, seed=1),
         "sbs_fast beam search, torch": decoder(False, custom_generate=torch_adapter.generate),
