@@ -15,7 +15,8 @@ PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/*.md")) - set(ON_REAL_M
 
 
 def code_of(page):
-    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M))
+    blocks = re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M)
+    return "\n".join(blocks[:1] if page.name == "README.md" else blocks)  # its second downloads
 
 
 @pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)

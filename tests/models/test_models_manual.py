@@ -42,6 +42,10 @@ def names_after(page):
     return names
 
 
+def test_the_readme():
+    assert len({text["generated_text"] for text in names_after("README.md")["texts"]}) == 8
+
+
 def test_the_onnx_page(tmp_path, monkeypatch):
     graph = export_with_genai(SMOLLM2, "prune_lm_head=true", "windowed_kv_cache=false")
     (tmp_path / "smollm2-onnx").symlink_to(graph.parent)
