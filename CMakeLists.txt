@@ -80,9 +80,11 @@ pybind11_add_module(_core NO_EXTRAS ${binding_sources})
 target_link_libraries(_core PRIVATE sbs Python::NumPy)
 
 include(UseCython)
-cython_transpile(sbs_fast/_ufuncs.pyx LANGUAGE CXX OUTPUT_VARIABLE ufuncs_source)
-python_add_library(_ufuncs MODULE WITH_SOABI "${ufuncs_source}")
+foreach(module _locks _ufuncs)
+  cython_transpile(sbs_fast/${module}.pyx LANGUAGE CXX OUTPUT_VARIABLE source)
+  python_add_library(${module} MODULE WITH_SOABI "${source}")
+  target_compile_options(${module} PRIVATE -w)  # generated code
+endforeach()
 target_link_libraries(_ufuncs PRIVATE sbs Python::NumPy)
-target_compile_options(_ufuncs PRIVATE -w)  # generated code
 
-install(TARGETS _core _ufuncs DESTINATION sbs_fast)
+install(TARGETS _core _locks _ufuncs DESTINATION sbs_fast)

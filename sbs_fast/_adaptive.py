@@ -7,8 +7,8 @@ import numpy as np
 from . import _core, _sequences
 from ._beams import StepFunction
 from ._driver import Driver, check_step
-from ._guard import Guard
 from ._kinds import Sampled
+from ._locks import Guard
 from ._native import NativeStep
 from ._options import Options, PerInput, SamplingKeywords
 from ._results import Samples

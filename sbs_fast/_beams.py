@@ -8,7 +8,7 @@ import numpy as np
 
 from . import _core
 from ._arrays import Bools, Ints, as_floats, as_numpy
-from ._guard import Guard
+from ._locks import Guard
 from ._once import once
 
 # Rows of the array that the core describes a step with. The last is never handed out, so that

@@ -92,7 +92,7 @@ class Driver:
             _native.decode(step, self._core, self.options)
             self._unfollowed = None
             return
-        lock = self._source.lock  # which only a reader of old beams could hold, and briefly
+        lock = self._source.lock  # against readers of old beams; nobody waits for it after Ctrl-C
         self._follow(self._core.rows(), 0, 0, self.options.state)
         self._unfollowed = None
         try:

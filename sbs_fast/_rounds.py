@@ -11,7 +11,7 @@ from ._beams import StepFunction
 from ._collector import Collection, Key
 from ._columns import Columns
 from ._driver import Driver
-from ._guard import Guard
+from ._locks import Guard
 from ._native import NativeStep
 from ._options import Options, PerInput
 from ._saved_sampler import Progress

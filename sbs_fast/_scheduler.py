@@ -8,12 +8,14 @@ import threading
 import time
 from collections import deque
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from ._beams import Beams
 from ._engine import Engine
 from ._likeliest import BeamSearch, GreedySearch
+from ._locks import holding
 from ._stochastic import StochasticBeamSearch
 
 AnySearch: TypeAlias = BeamSearch | GreedySearch | StochasticBeamSearch
@@ -92,14 +94,14 @@ class Scheduler:
             # After Ctrl-C in a join, Python 3.11 takes the thread for ended and exits under it.
             ended.wait()
 
-    def _own_lock(self) -> threading.Lock:
+    def _own_lock(self) -> AbstractContextManager[None, None]:
         if self._process != os.getpid():  # the jobs and the thread are the parent's
             self._start_empty()
-        return self._lock
+        return holding(self._lock)
 
     def _notice_cancelling(self, future: Future[Any]) -> None:
         if future.cancelled():
-            with self._lock:
+            with holding(self._lock):
                 self._next_sweep = -math.inf
 
     def _work(self) -> None:

@@ -5,7 +5,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from .._arrays import Ints
 from .._beams import Beams
-from .._guard import Guard
+from .._locks import Guard
 from ._rows import Moves
 
 Logits = TypeVar("Logits")

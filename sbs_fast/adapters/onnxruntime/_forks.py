@@ -6,6 +6,8 @@ import threading
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from ..._locks import holding
+
 _locks: WeakKeyDictionary[Any, threading.Lock] = WeakKeyDictionary()  # by session
 _forking = threading.Lock()
 _held: list[tuple[Any, threading.Lock]] = []
@@ -13,7 +15,7 @@ _held: list[tuple[Any, threading.Lock]] = []
 
 def lock_for(session: Any) -> threading.Lock:
     """Return the lock to hold while using a session. A fork waits for it."""
-    with _forking:
+    with holding(_forking):
         return _locks.setdefault(session, threading.Lock())
 
 

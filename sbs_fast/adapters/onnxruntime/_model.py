@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from ... import _core
 from ..._arrays import Ints
 from ..._beams import Beams
+from ..._locks import holding
 from ._folder import read_manifest
 from ._network import Matrix, Network, Rows
 from ._prefix_cache import PrefixCache
@@ -83,7 +84,7 @@ class Model:
 
         If it raises, each request has the rows that it had.
         """
-        with self._network.lock:
+        with holding(self._network.lock):
             try:
                 return self._grow(growths, order)
             except BaseException:

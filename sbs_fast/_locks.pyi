@@ -1,0 +1,9 @@
+import threading
+from contextlib import AbstractContextManager
+
+def holding(lock: threading.Lock | threading.RLock) -> AbstractContextManager[None, None]: ...
+
+class Guard:
+    lock: threading.Lock
+    def __init__(self, refusal: str) -> None: ...
+    def free(self) -> AbstractContextManager[None, None]: ...
