@@ -26,11 +26,12 @@ class once(Generic[Value]):
     def __get__(self, owner: Any, kind: type | None = None) -> Any:
         if owner is None:
             return self
-        if owner._built is None:
-            owner._built = {}
-        if self._name not in owner._built:
-            owner._built[self._name] = self._build(owner)
-        return owner._built[self._name]
+        built = owner._built  # read once, since another thread may be here too
+        if built is None:
+            built = owner._built = {}
+        if self._name not in built:
+            built[self._name] = self._build(owner)
+        return built[self._name]
 
     def __set__(self, owner: object, value: NoReturn) -> None:
         raise FrozenInstanceError(f"cannot assign to field {self._name!r}")

@@ -1,5 +1,6 @@
 """The rounds of a sampler, and the handing out of what they find."""
 
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -11,7 +12,7 @@ from ._beams import StepFunction
 from ._collector import Collection, Key
 from ._columns import Columns
 from ._driver import Driver
-from ._locks import Guard
+from ._locks import Guard, holding
 from ._native import NativeStep
 from ._options import Options, PerInput
 from ._saved_sampler import Progress
@@ -59,6 +60,7 @@ class Rounds:
         self._given: Any = 0  # an array once the inputs' counts have differed
         self._has_passed_over = False
         self._guard = Guard("this sampler is already drawing, in another thread or a callback")
+        self._growing = threading.RLock()  # keeps readers, who pass no guard, from a moving tree
 
     def save(self, path: AnyPath) -> None:
         with self._guard.free():
@@ -124,14 +126,17 @@ class Rounds:
 
     @property
     def exhausted(self) -> bool:
-        return not self._core.has_more_than(self._given)
+        with holding(self._growing):
+            return not self._core.has_more_than(self._given)
 
     @property
     def remaining_masses(self) -> Floats:
-        return self._core.masses_after(self._given)
+        with holding(self._growing):
+            return self._core.masses_after(self._given)
 
     def _samples(self, begin: int | Ints, end: int | Ints, reasons: list[str | None] | None) -> Any:
-        found = self._core.results(begin, end)
+        with holding(self._growing):
+            found = self._core.results(begin, end)
         columns = Columns(**found, seeds=self._options.seeds, why_no_weights=reasons)
         return samples_of(columns, self._options.batch)
 
@@ -147,7 +152,8 @@ class Rounds:
             if self._on_all_given and self._has_given_all:
                 self._on_all_given()
             Driver(search, self._options).run(self._step)
-            self._core.absorb_round()
+            with holding(self._growing):
+                self._core.absorb_round()
             has_run = True
         return has_run
 

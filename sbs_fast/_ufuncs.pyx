@@ -1,4 +1,4 @@
-# cython: language_level=3
+# cython: language_level=3, freethreading_compatible=True
 """NumPy ufuncs over the core's vector formulas. `sbs_fast.gumbel` documents them."""
 
 cimport numpy as np

@@ -1,4 +1,4 @@
-# cython: language_level=3
+# cython: language_level=3, freethreading_compatible=True
 """A native step whose logits depend on a hash of the prefix, which it carries as state."""
 
 from cpython.pycapsule cimport PyCapsule_New

@@ -5,7 +5,13 @@
 
 namespace sbs {
 
+std::size_t SlotPool::in_use() const {
+  const std::lock_guard lock(mutex_);
+  return nodes_.size() - vacant_.size();
+}
+
 Slot SlotPool::add(Slot parent) {
+  const std::lock_guard lock(mutex_);
   if (vacant_.empty()) grow();
   std::ranges::pop_heap(vacant_, std::greater{});
   const Slot slot = vacant_.back();
@@ -27,15 +33,23 @@ void SlotPool::grow() {
   for (std::size_t slot = first; slot < size; ++slot) vacant_.push_back(static_cast<Slot>(slot));
 }
 
-void SlotPool::release(Slot slot) noexcept {
-  for (; slot != kNoSlot && --nodes_[slot].holders == 0; slot = parent(slot)) {
-    vacant_.push_back(slot);
-    std::ranges::push_heap(vacant_, std::greater{});
+void SlotPool::hold(std::span<const Slot> slots) {
+  const std::lock_guard lock(mutex_);
+  for (const Slot slot : slots) ++nodes_[slot].holders;
+}
+
+void SlotPool::release(std::span<const Slot> slots) noexcept {
+  const std::lock_guard lock(mutex_);
+  for (Slot slot : slots) {
+    for (; slot != kNoSlot && --nodes_[slot].holders == 0; slot = parent(slot)) {
+      vacant_.push_back(slot);
+      std::ranges::push_heap(vacant_, std::greater{});
+    }
   }
 }
 
 Slots::~Slots() {
-  for (const Slot slot : list_) pool_->release(slot);
+  if (pool_) pool_->release(list_);
 }
 
 Slots Slots::with_room(std::size_t count) const {
@@ -79,7 +93,7 @@ Slots Slots::ancestor(std::uint32_t position) const {
 Slots Slots::holding(std::span<const Slot> list) const {
   Slots slots(pool_);
   slots.list_.assign(list.begin(), list.end());
-  for (const Slot slot : slots.list_) ++pool_->nodes_[slot].holders;
+  pool_->hold(list);
   return slots;
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <vector>
 
@@ -11,7 +12,8 @@ namespace sbs {
 using Slot = std::uint32_t;
 inline constexpr Slot kNoSlot = 0xffffffff;
 
-// A slot lasts while a `Slots` or a child holds it. Its memory never moves.
+// A slot lasts while a `Slots` or a child holds it. Its memory never moves. One thread at a time
+// makes and reads slots, but any may let go of them.
 class SlotPool {
  public:
   // A slot has `planes` parts, one for each layer and head, which lie `plane_stride` bytes apart.
@@ -20,7 +22,7 @@ class SlotPool {
 
   std::size_t plane_stride() const { return kBlock * part_bytes_; }
   std::size_t slot_bytes() const { return planes_ * part_bytes_; }
-  std::size_t in_use() const { return nodes_.size() - vacant_.size(); }
+  std::size_t in_use() const;
 
   Slot parent(Slot slot) const { return nodes_[slot].parent; }
   std::uint32_t position(Slot slot) const { return nodes_[slot].position; }
@@ -43,9 +45,11 @@ class SlotPool {
 
   Slot add(Slot parent);
   void grow();
-  void release(Slot) noexcept;
+  void hold(std::span<const Slot>);
+  void release(std::span<const Slot>) noexcept;
 
   std::size_t planes_, part_bytes_;
+  mutable std::mutex mutex_;  // guards the holders, the vacant slots and growth
   std::vector<Node> nodes_;
   std::vector<Slot> vacant_;  // a heap with the lowest first, which keeps a prompt together
   std::vector<std::unique_ptr<CacheLine[]>> blocks_;

@@ -1,12 +1,10 @@
-// Slots change only while the GIL is held. The caller runs one call of an attention at a time.
+// The caller runs one call of an attention at a time.
 #include "attention/attention.hpp"
 
 #include "bindings/bindings.hpp"
 
 namespace sbs {
 namespace {
-
-using namespace py::literals;
 
 // A plan with the slots that it reads.
 struct HeldPlan {

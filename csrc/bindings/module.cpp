@@ -3,7 +3,7 @@
 #include "simd/noise.hpp"
 #include "threads/workers.hpp"
 
-PYBIND11_MODULE(_core, module) {
+PYBIND11_MODULE(_core, module, pybind11::mod_gil_not_used()) {
   using namespace sbs;
   choose_kernels();
   import_numpy();

@@ -1,11 +1,21 @@
 #include "tree/randomizer.hpp"
 
+#include <pybind11/critical_section.h>
+
 #include "bindings/bindings.hpp"
 
 namespace sbs {
 namespace {
 
 using Fork = Randomizer::Fork;
+
+// The method, for one thread at a time even where there is no GIL.
+template <auto kMethod, class... Arguments>
+auto exclusively(py::handle self, Arguments... arguments) {
+  Randomizer& randomizer = self.cast<Randomizer&>();
+  const py::scoped_critical_section section(self);
+  return std::invoke(kMethod, randomizer, arguments...);
+}
 
 void set_probabilities(Randomizer& randomizer, py::handle given) {
   if (PyList_CheckExact(given.ptr())) {  // NumPy would take longer over it than a whole choice
@@ -23,9 +33,9 @@ void set_probabilities(Randomizer& randomizer, py::handle given) {
 }
 
 std::uint32_t choose(Randomizer& randomizer, py::handle probabilities) {
-  require(!randomizer.is_exhausted(), "the randomizer is exhausted");
   const CoreCall call(0);
-  if (randomizer.needs_probabilities()) set_probabilities(randomizer, probabilities);
+  if (!probabilities.is_none() && randomizer.needs_probabilities())
+    set_probabilities(randomizer, probabilities);
   return randomizer.choose();
 }
 
@@ -72,11 +82,11 @@ void bind_randomizer(py::module_& module) {
            }),
            "seed"_a)
       .def_static("from_state", &from_state)
-      .def("state", &get_state)
-      .def("choose", &choose)
-      .def("complete", &complete)
+      .def("state", exclusively<get_state>)
+      .def("choose", exclusively<choose, py::handle>)
+      .def("complete", exclusively<complete>)
       .def("is_exhausted", &Randomizer::is_exhausted)
-      .def("needs_probabilities", &Randomizer::needs_probabilities)
+      .def("needs_probabilities", exclusively<&Randomizer::needs_probabilities>)
       .def("sequences", [](const Randomizer& self) { return self.state().sequences; })
       .def("drawn", [](const Randomizer& self) { return self.state().drawn; });
 }

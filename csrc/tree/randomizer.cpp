@@ -4,6 +4,8 @@
 
 namespace sbs {
 
+constexpr char kMovedOn[] = "another thread is using this randomizer";
+
 Randomizer::Randomizer(State state) : state_(std::move(state)) {
   Column<Fork>& forks = state_.forks;
   if (forks.size() == 0) forks.push_back({0, 0, 0, 0, kNoNode, 0});
@@ -24,6 +26,7 @@ double Randomizer::log_sum_of(Values row) {
 }
 
 void Randomizer::set_probabilities(std::span<const double> probabilities) {
+  if (!needs_probabilities()) throw std::logic_error(kMovedOn);
   const std::size_t first = state_.log_left.size(), size = probabilities.size();
   if (size >= kForbidden) throw std::length_error("a choice has at most 2**31 - 2 options");
   state_.log_left.make_room(first + size + kLine);
@@ -44,6 +47,7 @@ void Randomizer::set_probabilities(std::span<const double> probabilities) {
 }
 
 std::uint32_t Randomizer::choose() {
+  if (is_exhausted() || needs_probabilities()) throw std::logic_error(kMovedOn);
   const Softmax softmax;
   const Values row = row_of(state_.forks[state_.current]);
   const Noise noise = Noise::of_root(Noise::spread(state_.seed, state_.choices));

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <random>
+#include <thread>
 
 #include "attention/attention.hpp"
 #include "check.hpp"
@@ -180,6 +181,17 @@ TEST(slots_last_only_while_a_row_needs_them) {
   CHECK(attention.pool().in_use() == 300);
   rows.reset();
   CHECK(attention.pool().in_use() == 0);
+}
+
+TEST(slots_may_be_dropped_on_another_thread) {
+  const Attention attention(shape(1, 1, 4));
+  const Slots prompt = attention.no_slots().chain(3);
+  std::vector<Slots> earlier, later;
+  for (int i = 0; i < 1000; ++i) earlier.push_back(prompt.chain(5));
+  std::thread dropping([&] { earlier.clear(); });
+  for (int i = 0; i < 2000; ++i) later.push_back(prompt.chain(5).ancestor(4));
+  dropping.join();
+  CHECK(attention.pool().in_use() == 3 + 2000 * 2);
 }
 
 TEST(attention_checks_its_indices) {
