@@ -5,6 +5,9 @@ from llguidance import LLMatcher
 
 from .._grammar import Bitmask, Grammar
 from ._refusals import went_past_the_end
+from ._versions import require
+
+require("llguidance")
 
 __all__ = ["constraint"]
 

@@ -4,6 +4,9 @@ from xgrammar import CompiledGrammar, GrammarMatcher
 
 from .._grammar import Bitmask, Grammar
 from ._refusals import went_past_the_end
+from ._versions import require
+
+require("xgrammar")
 
 __all__ = ["constraint"]
 

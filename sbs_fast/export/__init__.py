@@ -3,7 +3,7 @@
 from ..adapters._versions import require
 
 try:
-    require("torch", "transformers", "onnxruntime")
+    require("torch", "transformers", "onnxruntime", "onnx_ir")
     from ._export import Report, export
 except ModuleNotFoundError as error:
     message = f"exporting needs {error.name}; install sbs_fast with its export extra"

@@ -119,7 +119,7 @@ REFUSED = {
         "recurrent_gemma", num_hidden_layers=3, lru_width=32
     ),
     "MiniMaxForCausalLM: its cache is a MiniMaxCache": lambda: tiny("minimax"),
-    "DeepseekV32ForCausalLM: its cache has a DynamicCompressedLayer": lambda: tiny(
+    "DeepseekV32ForCausalLM: its cache has a Dynamic(Compressed|Indexed)Layer": lambda: tiny(
         "deepseek_v32", **LATENT
     ),
     "MoshiForCausalLM: its logits with a cache differ": lambda: tiny("moshi", ffn_dim=32),

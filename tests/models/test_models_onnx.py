@@ -198,6 +198,11 @@ def test_a_graph_that_padding_would_shift_takes_only_equal_prompts():
         model_step(session, PROMPTS)
 
 
+def needs_runtime(minor, otherwise):
+    is_older = tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, minor)
+    return pytest.mark.skipif(is_older, reason=f"ONNX Runtime before 1.{minor} {otherwise}")
+
+
 @pytest.mark.parametrize(
     ("build", "message"),
     [
@@ -207,10 +212,15 @@ def test_a_graph_that_padding_would_shift_takes_only_equal_prompts():
         (lambda: session_of(FUSED, names={"present_v": "other"}), "has no present.0.value"),
         (lambda: session_of(FUSED, names={"logits": "hidden"}), "has no logits"),
         (lambda: session_of(FUSED, head=8), "does not run on one token"),
-        (lambda: session_of(WINDOWED, head="D"), "windowed_kv_cache=false"),
-        (
+        pytest.param(
+            lambda: session_of(WINDOWED, head="D"),
+            "windowed_kv_cache=false",
+            marks=needs_runtime(29, "has no such cache"),
+        ),
+        pytest.param(
             lambda: session_of(FUSED.replace("newest32, total32", "total32, total32"), head="D"),
             "seqlens_k",
+            marks=needs_runtime(26, "aborts on this graph"),
         ),
         (lambda: concatenating(dtype=np.float64), r"logits is a tensor\(double\)"),
     ],

@@ -4,7 +4,7 @@ import importlib
 import re
 import sys
 from importlib.metadata import requires
-from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -12,18 +12,20 @@ from sbs_fast.adapters._versions import OLDEST, require
 
 
 def install(monkeypatch, package, version):
-    monkeypatch.setitem(sys.modules, package, version and SimpleNamespace(__version__=version))
+    monkeypatch.setitem(sys.modules, package, version and Mock(__version__=version))
 
 
 @pytest.mark.parametrize(
     ("adapter", "package", "version"),
     [
         ("transformers", "transformers", "4.57.1"),
-        ("transformers", "transformers", "5.3.0"),
+        ("transformers", "transformers", "5.23.1"),
         ("transformers", "torch", "2.8.0+cpu"),
         ("transformers", "torch", None),
         ("onnxruntime", "onnxruntime", "1.9.0"),
         ("onnxruntime", "onnxruntime", None),
+        ("llguidance", "llguidance", "0.7.21"),
+        ("xgrammar", "xgrammar", "0.1.32"),
     ],
 )
 def test_the_version_needed_is_named(monkeypatch, adapter, package, version):
