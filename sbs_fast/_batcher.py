@@ -11,7 +11,7 @@ from . import _checks
 from ._engine import Engine
 from ._likeliest import BeamSearch, GreedySearch
 from ._results import Hypotheses, Samples
-from ._scheduler import AnySearch, Scheduler
+from ._scheduler import MOST_REQUESTS, AnySearch, Scheduler
 from ._stochastic import StochasticBeamSearch
 from ._streams import in_order, progress_bar
 
@@ -84,7 +84,8 @@ class Batcher:
             return_exceptions: Whether to yield a failed request's exception in its place. By
                 default it is raised after every earlier result, with a note that names the pair.
         """
-        tasks = in_order(enumerate(self._submit_each(iter(pairs))), 2 * self._max_rows)
+        ahead = min(2 * self._max_rows, MOST_REQUESTS // 2)
+        tasks = in_order(enumerate(self._submit_each(iter(pairs))), ahead)
         with progress_bar(progress, pairs) as count, closing(tasks):
             for position, future in tasks:
                 failure = future.exception()

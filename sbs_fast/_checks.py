@@ -13,6 +13,8 @@ MOST_DRAWS = 10**9
 MOST_INPUTS = 10**7
 MOST_LENGTH = 10**9
 HIGHEST_TOKEN = 2**31 - 2
+MOST_CHOICES = 10**8  # where one number makes us allocate a row
+MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 Number = TypeVar("Number", int, float)
 
@@ -108,6 +110,13 @@ def round_size(name: str, value: Any) -> int:
 
 def temperature(name: str, value: Any) -> float:
     return real(name, value, 1e-300, 1e300, "above 0 (from 1e-300 to 1e300)")
+
+
+def check_memory(subject: str, size: int, advice: str = "") -> None:
+    """Refuse before the work starts. A system that overcommits would kill the process instead."""
+    if size > MEMORY:
+        needed, had = (f"{round(each / 1e9, 3):,g}" for each in (size, MEMORY))
+        raise MemoryError(f"{subject} needs {needed} GB, and this machine has {had}{advice}")
 
 
 def thread_limit(value: Any) -> int:

@@ -38,7 +38,7 @@ class Grammar(Protocol):
 
 
 def checked_size(grammar: Grammar) -> int:
-    return _checks.integer("a grammar's vocab_size", grammar.vocab_size, 1, _checks.HIGHEST_TOKEN)
+    return _checks.integer("a grammar's vocab_size", grammar.vocab_size, 1, _checks.MOST_CHOICES)
 
 
 class RowGrammars:

@@ -11,6 +11,7 @@ from . import _checks, _core, _sequences
 from ._sequences import Flat
 
 _LARGEST_BIAS = 1e30  # with these limits no float32 overflows
+_LONGEST_PROMPT = 10**7
 _NO_PROMPTS: dict[str, Any] = {
     "prompt_tokens": np.empty(0, np.uint32),
     "prompt_starts": np.empty(0, np.int64),
@@ -102,6 +103,7 @@ def _checked_prompts(prompts: Any) -> Flat:
         raise TypeError(
             "prompts must hold a list of tokens for each input, such as [tokens] for one"
         ) from error
+    _checks.integer("the length of a prompt", flat.lengths.max(initial=0), 0, _LONGEST_PROMPT)
     return _sequences.checked("prompts", flat, may_pad_start=True)
 
 

@@ -20,6 +20,8 @@ from ._stochastic import StochasticBeamSearch
 
 AnySearch: TypeAlias = BeamSearch | GreedySearch | StochasticBeamSearch
 
+MOST_REQUESTS = 10**6  # that are open at once
+
 # Reading more new input in one call would hold up the running requests, and their timeouts.
 _MOST_NEW_TOKENS = 1024
 
@@ -71,6 +73,11 @@ class Scheduler:
         with self._own_lock():
             if self._is_closed:
                 raise RuntimeError("this batcher is closed")
+            if len(self._open) >= MOST_REQUESTS:
+                raise RuntimeError(
+                    f"a batcher holds at most {MOST_REQUESTS:,} open requests; wait for some, or "
+                    "use map, which submits them as they are needed"
+                )
             is_used = search.max_length > 0 and (search.done or search.beams.depth > 0)
             if is_used or search in self._open:
                 raise ValueError("this search has been used; make a new one for each request")

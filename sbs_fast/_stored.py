@@ -12,9 +12,13 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from . import _checks
+
 AnyPath: TypeAlias = str | os.PathLike[str]
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 Loaded = TypeVar("Loaded")
+
+_LABELS = "kind.npy", "version.npy"
 
 
 def save(path: AnyPath, kind: str, version: int, arrays: dict[str, Any]) -> None:
@@ -37,20 +41,22 @@ def save(path: AnyPath, kind: str, version: int, arrays: dict[str, Any]) -> None
 def load(path: AnyPath, kind: str, version: int, build: Callable[[Arrays], Loaded]) -> Loaded:
     """Return what `build` makes of the arrays. It raises if they are missing or do not fit."""
     with Path(path).open("rb") as file:
-        try:
-            arrays = _read(file)
-            found_kind, found_version = arrays.pop("kind").item(), int(arrays.pop("version"))
-        except MemoryError:
-            raise
-        except Exception as error:  # what zipfile raises depends on which byte was hit
-            raise _damaged(path, kind) from error
-    if found_kind != kind:
-        raise ValueError(f"{path} holds a {found_kind}, not a {kind}")
-    if found_version > version:
-        raise ValueError(
-            f"{path} is from a newer sbs_fast: its format is {found_version}, and this release "
-            f"reads up to {version}; upgrade sbs_fast"
-        )
+        with _reading(path, kind):
+            archive = zipfile.ZipFile(file)
+            found_kind, found_version = (_read(archive, name).item() for name in _LABELS)
+            is_newer = found_version > version
+        if found_kind != kind:
+            raise ValueError(f"{path} holds a {found_kind}, not a {kind}")
+        if is_newer:
+            raise ValueError(
+                f"{path} is from a newer sbs_fast: its format is {found_version}, and this release "
+                f"reads up to {version}; upgrade sbs_fast"
+            )
+        size = sum(member.file_size for member in archive.infolist())
+        _checks.check_memory(f"opening {path}", 2 * size)  # the core takes a copy
+        with _reading(path, kind):
+            names = set(archive.namelist()).difference(_LABELS)
+            arrays = {name.removesuffix(".npy"): _read(archive, name) for name in names}
     with blaming(path, kind):
         return build(arrays)
 
@@ -68,10 +74,17 @@ def _damaged(path: AnyPath, kind: str) -> ValueError:
     return ValueError(f"{path} is damaged, or is not a {kind} that sbs_fast saved")
 
 
-def _read(file: io.BufferedReader) -> Arrays:
+@contextlib.contextmanager
+def _reading(path: AnyPath, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # what zipfile raises depends on which byte was hit
+        raise _damaged(path, kind) from error
+
+
+def _read(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
     # np.load alone would trust a member's header before its checksum had been tested.
-    with zipfile.ZipFile(file) as archive:
-        return {
-            name.removesuffix(".npy"): np.load(io.BytesIO(archive.read(name)), allow_pickle=False)
-            for name in archive.namelist()
-        }
+    array: NDArray[Any] = np.load(io.BytesIO(archive.read(name)), allow_pickle=False)
+    return array

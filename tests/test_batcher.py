@@ -181,3 +181,16 @@ def test_long_inputs_start_a_few_at_a_time():
             batcher.submit(400, sbs.BeamSearch(1, max_length=2))
         all_submitted.set()
     assert (sum(starting), max(starting)) == (20, 3)
+
+
+def test_a_full_batcher_refuses_a_request_and_keeps_the_others(engine, monkeypatch):
+    monkeypatch.setattr(sbs._scheduler, "MOST_REQUESTS", 3)
+    engine.gate.clear()
+    with sbs.Batcher(engine) as batcher:
+        futures = [batcher.submit(number, mixed(number)) for number in (1, 2, 3)]
+        with pytest.raises(RuntimeError, match="at most 3 open requests"):
+            batcher.submit(4, search := mixed(4))
+        engine.gate.set()
+        results = [future.result(PATIENCE) for future in futures]
+        results.append(batcher.submit(4, search).result(PATIENCE))
+    assert_identical(results, [alone(number, mixed(number)) for number in (1, 2, 3, 4)])

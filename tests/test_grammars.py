@@ -169,5 +169,7 @@ def test_a_grammar_that_does_not_fit_is_named():
         sbs.beam_search(step, 9, max_length=1, constraint=Listed([(1,), (70,)], 99))
     with pytest.raises(ValueError, match="vocab_size must be at least 1"):
         sbs.beam_search(step, 9, max_length=1, constraint=Listed([], 0))
+    with pytest.raises(ValueError, match="vocab_size must be at most 100,000,000"):
+        sbs.beam_search(step, 9, max_length=1, constraint=Listed([], 2 * 10**9))
     with pytest.raises(TypeError, match="a Trie or a Grammar, not str"):
         sbs.beam_search(step, 9, max_length=1, constraint="[0-9]+")

@@ -201,6 +201,7 @@ def test_a_greedy_search_object_penalizes_as_the_function_does():
         ({"prompts": [1, 2]}, TypeError, r"such as \[tokens\] for one"),
         ({"prompts": [[1], [2]]}, ValueError, "2 prompts, but the search has 1"),
         ({"prompts": [[-2]]}, ValueError, "each token of prompts"),
+        ({"prompts": np.zeros((1, 10**7 + 1), np.int8)}, ValueError, "at most 10,000,000"),
         ({"repetition": 0}, ValueError, "repetition must be from"),
         ({"presence": np.nan}, ValueError, "presence must be from"),
         ({"no_repeat_ngram": 1.5}, TypeError, "no_repeat_ngram must be an integer"),

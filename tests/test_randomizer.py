@@ -111,3 +111,8 @@ def test_bad_probabilities_change_nothing(given, error, message):
     with pytest.raises(error, match=message):
         randomizer.sample_distribution(given)
     assert runs(randomizer, 9) == runs(trees.Randomizer(1), 9)
+
+
+def test_a_choice_that_would_fill_memory_is_refused():
+    with pytest.raises(ValueError, match="num_choices must be at most 100,000,000"):
+        trees.Randomizer().sample_uniform(2 * 10**9)

@@ -61,6 +61,16 @@ def test_a_file_of_another_kind_is_named(tmp_path, change, message):
         sbs.Trie.load(tmp_path / "trie.npz")
 
 
+def test_a_file_too_large_for_memory_is_refused_unread(tmp_path, monkeypatch):
+    with np.load(STORED / "trie-1.npz") as arrays:
+        np.savez_compressed(tmp_path / "trie.npz", **arrays, more=np.zeros(10**6))
+    monkeypatch.setattr(sbs._checks, "MEMORY", 10**7)
+    with pytest.raises(MemoryError, match=r"trie.npz needs 0.016 GB, and this machine has 0.01$"):
+        sbs.Trie.load(tmp_path / "trie.npz")
+    with pytest.raises(ValueError, match="holds a trie, not a sampler"):
+        sbs.Sampler.load(tmp_path / "trie.npz", print)
+
+
 def test_a_missing_file_or_folder_is_named(tmp_path):
     for call in sbs.Trie.load, sbs.Trie(ITEMS).save:
         with pytest.raises(FileNotFoundError, match="nowhere/trie"):

@@ -40,6 +40,16 @@ def test_a_stored_folder_gives_its_logits(folder):
     assert error_of(folder) < (0.15 if "int8" in folder.name else 2e-4)
 
 
+def test_a_request_too_wide_for_memory_fails_alone(monkeypatch):
+    model = ort.load(INT8)
+    monkeypatch.setattr(sbs._checks, "MEMORY", 100 * 4 * model.manifest.vocab_size)
+    with sbs.Batcher(model) as batcher:
+        wide, narrow = (batcher.submit([4], sbs.BeamSearch(k, max_length=4)) for k in (500, 2))
+    assert len(narrow.result()) == 2
+    with pytest.raises(MemoryError, match=r"a step of \d+ rows needs .* lower k"):
+        wide.result()
+
+
 def test_it_runs_without_torch_or_transformers():
     code = f"""
         import sys

@@ -139,3 +139,11 @@ def test_bad_models_are_named(llama):
         model_step(llama.model, input_ids=[[5]])
     with pytest.raises(ValueError, match=r"call model\.eval\(\)"):
         model_step(llama.train(), input_ids=[[5]])
+
+
+def test_running_out_of_learned_positions_is_named():
+    model = tiny("gpt2")
+    with pytest.raises(ValueError, match=r"1,025 tokens are too many: GPT2.* has 1,024 positions"):
+        model_step(model, input_ids=[[5] * 1025])
+    with pytest.raises(ValueError, match="1,025 tokens are too many"):
+        ours(model, [[5] * 1023], min_new_tokens=5)

@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from ... import _core
+from ... import _checks, _core
 from ..._arrays import Ints
 from ..._beams import Beams
 from ..._locks import holding
@@ -16,6 +16,7 @@ from ._requests import Request, check_length, make_requests
 
 # Of prompts or sources in one pass. More would push the activations out of the cache.
 _MOST_TOKENS = 256
+_FEWER_ROWS = "; lower k, or draw from a Sampler with max_rows"
 
 Item = TypeVar("Item")
 
@@ -45,6 +46,7 @@ class Model:
         self.start_tokens = self.manifest.start_tokens
         self._network = Network(folder, self.manifest, threads)
         decoder = self._network.attentions["decoder"]
+        self._row_bytes = 4 * self.manifest.vocab_size + decoder.slot_bytes
         self._no_slots = decoder.no_slots()
         self._prefixes = PrefixCache(self._no_slots, prefix_cache_bytes // decoder.slot_bytes)
 
@@ -84,6 +86,8 @@ class Model:
 
         If it raises, each request has the rows that it had.
         """
+        rows = sum(1 if each.last is None else len(each.last) for each in growths)
+        _checks.check_memory(f"a step of {rows:,} rows", rows * self._row_bytes, _FEWER_ROWS)
         with holding(self._network.lock):
             try:
                 return self._grow(growths, order)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._model import accepts, refusal
+from ._model import accepts, refusal, within_positions
 from ._sharing import StandIn
 
 # Models that take no position ids and yet are blind to padding on the left.
@@ -167,7 +167,8 @@ class Encoded:
                     raise ValueError(
                         f"{name} must have shape (inputs, length, ...), not {tuple(value.shape)}"
                     )
-            self._outputs = encoder(**tensors, return_dict=True)
+            with within_positions(model, max(value.shape[1] for value in sources.values())):
+                self._outputs = encoder(**tensors, return_dict=True)
         if getattr(self._outputs, "last_hidden_state", None) is None:
             raise TypeError("encoder_outputs must be a ModelOutput with last_hidden_state")
 

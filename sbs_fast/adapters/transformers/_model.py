@@ -1,6 +1,8 @@
 """Finds the transformers model inside its wrappers, and says why it cannot be decoded."""
 
 import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -36,6 +38,20 @@ def decodable(model: Any) -> Any:
     if model.config.model_type in _DISAGREE_WITH_THEIR_CACHE:
         raise refusal(model, "its logits with a cache differ from those without")
     return model
+
+
+@contextmanager
+def within_positions(model: Any, length: int) -> Iterator[None]:
+    """Name the cause if a table of positions runs out. Other models may go past their limit."""
+    try:
+        yield
+    except IndexError as error:
+        limit = getattr(model.config, "max_position_embeddings", None)
+        if limit is None or length <= limit:
+            raise
+        raise ValueError(
+            f"{length:,} tokens are too many: {type(model).__name__} has {limit:,} positions"
+        ) from error
 
 
 def check_evaluating(modules: list[tuple[str, torch.nn.Module]]) -> None:

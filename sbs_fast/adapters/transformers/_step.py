@@ -14,7 +14,14 @@ from .._rows import parents_of
 from ._cache import RowCache, obstacle
 from ._inputs import Encoded, Prompts
 from ._linear import fast_linear
-from ._model import accepts, check_evaluating, decodable, has_compiled_parts, refusal
+from ._model import (
+    accepts,
+    check_evaluating,
+    decodable,
+    has_compiled_parts,
+    refusal,
+    within_positions,
+)
 
 Result = TypeVar("Result")
 
@@ -120,7 +127,8 @@ class ModelStep(CachedStep[Tensor]):
         tokens = arguments["input_ids"]
         count = len(tokens) if depth else tokens.numel()
         # torch.compile cannot trace the detour to oneDNN.
-        with nullcontext() if self._is_compiled else fast_linear(model, count):
+        products = nullcontext() if self._is_compiled else fast_linear(model, count)
+        with products, within_positions(model, tokens.shape[1]):
             output = model(**prepared, return_dict=True)
         return output.logits[:, -1].cpu(), output.get("cache")
 
