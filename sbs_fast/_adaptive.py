@@ -12,6 +12,7 @@ from ._locks import Guard
 from ._native import NativeStep
 from ._options import Options, PerInput, SamplingKeywords
 from ._results import Samples
+from ._rounds import ALREADY_DRAWING
 from ._sequences import Flat
 from ._stacked import SampleBatch, samples_of
 from ._values import by_sequence, columns_of_samples
@@ -61,7 +62,7 @@ class AdaptiveSampler(Generic[Sampled]):
         self._core = _core.AdaptiveRounds(self._options.count)
         # A round counts as drawn only once the caller has it, so the next call absorbs it.
         self._is_round_given = False
-        self._guard = Guard("this sampler is already drawing, in another thread or a callback")
+        self._guard = Guard(ALREADY_DRAWING)
 
     def draw(
         self, n: PerInput[int], *, prefix: Any = None, top_p: PerInput[float | None] = None

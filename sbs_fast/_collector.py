@@ -13,7 +13,8 @@ from ._options import Options, PerInput
 
 Key: TypeAlias = Callable[[Ints], Hashable]
 
-_USUAL_ROUND = 256
+USUAL_ROUND = 256
+
 _COLLECTED = (
     "collect stops on what it has drawn, so it has no weights; take a fixed number with draw"
 )
@@ -113,7 +114,7 @@ class _Collector:
         """
         read, kept = self.end - self._begin, self._n - self.missing
         more = math.ceil(1.5 * self.missing * (read + 1) / (kept + 1)) if read else self.missing
-        return min(self.end + min(more, max(self._n, _USUAL_ROUND)), self._limit)
+        return min(self.end + min(more, max(self._n, USUAL_ROUND)), self._limit)
 
     def _is_new(self, sequence: Ints) -> bool:
         if self._key is None:

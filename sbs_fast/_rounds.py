@@ -9,7 +9,7 @@ import numpy as np
 from . import _checks, _core, _saved_sampler
 from ._arrays import Floats, Ints
 from ._beams import StepFunction
-from ._collector import Collection, Key
+from ._collector import USUAL_ROUND, Collection, Key
 from ._columns import Columns
 from ._driver import Driver
 from ._locks import Guard, holding
@@ -21,7 +21,9 @@ from ._stored import AnyPath
 
 Output = TypeVar("Output")
 
-_FIRST_ROUND, _USUAL_ROUND = 8, 256
+ALREADY_DRAWING = "this sampler is already drawing, in another thread or a callback"
+
+_FIRST_ROUND = 8
 _LATER_DRAW = (
     "a later draw leaves out the earlier ones, so its own weights would be wrong; "
     "use sampler.samples, which holds them all"
@@ -59,7 +61,7 @@ class Rounds:
             self._largest_round = min(rows // inputs, _checks.MOST_DRAWS)
         self._given: Any = 0  # an array once the inputs' counts have differed
         self._has_passed_over = False
-        self._guard = Guard("this sampler is already drawing, in another thread or a callback")
+        self._guard = Guard(ALREADY_DRAWING)
         self._growing = threading.RLock()  # keeps readers, who pass no guard, from a moving tree
 
     def save(self, path: AnyPath) -> None:
@@ -142,7 +144,7 @@ class Rounds:
 
     def _find_more(self) -> bool:
         # Small rounds waste little in a short loop.
-        self._find(self._given + min(_FIRST_ROUND + self._given, _USUAL_ROUND, self._largest_round))
+        self._find(self._given + min(_FIRST_ROUND + self._given, USUAL_ROUND, self._largest_round))
         return not self._has_given_all
 
     def _find(self, wanted: int | Ints) -> bool:

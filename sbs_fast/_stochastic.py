@@ -112,7 +112,7 @@ def stochastic_beam_search(
         **keywords: `seed` (None, an int, a `numpy.random.Generator`, or one int for each input);
             `top_k`, `top_p` and `min_p`, applied in that order; and the common keywords `eos`,
             `bos`, `min_length`, `temperature`, `mask_below`, `state`, `state_axis`,
-            `constraint`, `threads` and `record_tree`.
+            `constraint`, `stop`, `penalties`, `threads` and `record_tree`.
     """
     driver = _start(Options(k, max_length=max_length, batch=batch, **keywords))
     driver.run(step)

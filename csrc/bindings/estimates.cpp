@@ -23,8 +23,8 @@ void average(const Starts& starts, const Doubles& log_probs, const Starts& dead_
                     dead_end_log_probs.data(),
                     thresholds.data(),
                     values ? values->data() : nullptr};
-  double *const own = weights.mutable_data(), *const others =
-                                                  values ? crossed->mutable_data() : nullptr;
+  double* const own = weights.mutable_data();
+  double* const others = values ? crossed->mutable_data() : nullptr;
   const CoreCall call(60.0 * size);
   average_over_thresholds(draws, own, others);
 }

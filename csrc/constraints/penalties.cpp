@@ -32,8 +32,8 @@ void Charges::list(const Penalties& penalties, std::size_t input, const History&
   all_.resize(standing_);
   for (; !undo_.empty(); undo_.pop_back()) all_[places_[undo_.back().token]] = undo_.back();
 
-  const auto [repetition, presence, frequency] =
-      std::tuple(penalties.repetition, penalties.presence, penalties.frequency);
+  const double repetition = penalties.repetition, presence = penalties.presence,
+               frequency = penalties.frequency;
   const bool charges_use = repetition != 1 || presence != 0 || frequency != 0;
   if (!charges_use && penalties.no_repeat_ngram == 0) return;
   context_.resize(penalties.prompt(input).size() + path.length);

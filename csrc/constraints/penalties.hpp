@@ -9,15 +9,15 @@
 
 namespace sbs {
 
-// docs/api.md says what they mean.
+// docs/constraints.md says what they mean.
 struct Penalties {
   double repetition = 1, presence = 0, frequency = 0;
   std::uint32_t no_repeat_ngram = 0;
   std::vector<std::uint32_t> biased_tokens = {};  // distinct and sorted
   std::vector<double> biases = {};
   std::vector<std::uint32_t> prompt_tokens = {};
-  std::vector<std::int64_t> prompt_starts =
-      {};                       // of each input's, and the end; none without prompts
+  // Where each input's prompt starts, and the end; empty without prompts.
+  std::vector<std::int64_t> prompt_starts = {};
   std::uint64_t id = new_id();  // unlike an address, it is never used again
 
   std::span<const std::uint32_t> prompt(std::size_t input) const;

@@ -64,7 +64,10 @@ bool Shaper::apply_rules(const Prefix& parent, Recipe recipe, const Masks& masks
   }
   if (recipe.bans_ends && parent.length < rules_.min_length && !ban_ends(parent, row)) return false;
   if (penalizes && !penalize(parent, masks, row, scratch, gathers)) return false;
-  return !steering_ || steer(parent, masks, row, scratch);
+  if (!steering_) return true;
+  if (parent.length >= steering_->forced.size()) return steer(parent, masks, row, scratch);
+  force(parent, row);
+  return true;
 }
 
 // Where an index is a token, marks those that are not allowed.
@@ -111,7 +114,6 @@ bool Shaper::penalize(const Prefix& parent, const Masks& masks, ShapedRow& row,
 
 bool Shaper::steer(const Prefix& parent, const Masks& masks, ShapedRow& row,
                    ShapingScratch& scratch) const {
-  if (parent.length < steering_->forced.size()) return force(parent, row), true;
   // A bias joins a logit before the temperature, so it must not be lost in the logit's rounding.
   const double temperature = rules_.softmax.temperature;
   const double most = temperature * (row.values.dtype == DType::float64 ? 1e6 : 256);
@@ -228,8 +230,8 @@ void Shaper::check_tokens_fit(const Prefixes& prefixes, std::size_t begin, std::
     if (rules_.penalties && !rules_.penalties->biased_tokens.empty() && !logits_.ragged) {
       require_room(row, size, rules_.penalties->biased_tokens.back(), "the bias's");
     }
-    if (!logits_.ragged && rules_.grammar_size <= size)
-      return;  // the other rows would say the same
+    // The other rows would say the same.
+    if (!logits_.ragged && rules_.grammar_size <= size) return;
   }
 }
 

@@ -32,10 +32,10 @@ void average_over_thresholds(const Draws& draws, double* weights, double* crosse
     // The threshold is a draw from that very law, so it lies near the peak.
     const double likely =
         std::clamp(std::log(left_out) - draws.thresholds[input], 0.0, std::log(count + 1.0));
-    const DrawnSet set{
-        count,          left_out,          likely, ratios, draws.values ? values : nullptr,
-        values + count, values + 2 * count};
-    kernels().average_over_thresholds(set, values + 3 * count);
+    double *const own = values + count, *const others = own + count;
+    const DrawnSet set{count, left_out, likely, ratios, draws.values ? values : nullptr,
+                       own,   others};
+    kernels().average_over_thresholds(set, others + count);
     std::copy_n(set.weights, sequences, weights + first);
     if (draws.values) std::copy_n(set.crossed, sequences, crossed + first);
   }

@@ -119,14 +119,14 @@ def _write_checked(
 def _write(blueprint: Blueprint, folder: Path) -> None:
     ir.save(build_graph(blueprint), folder / _folder.GRAPH, external_data=_folder.WEIGHTS)
     ir.save(build_probe(), folder / _folder.PROBE)
-    tables = dict(blueprint.tables)
+    tables: dict[str, Any] = dict(blueprint.tables)
     if np.array_equal(tables.get("encoder_tokens", ()), tables["decoder_tokens"]):
         del tables["encoder_tokens"]
     for key, table in tables.items():
         fits_half = np.abs(table).max() <= np.finfo(np.float16).max
         if blueprint.manifest.int8 and key.endswith("_tokens") and fits_half:
             tables[key] = table.astype(np.float16)
-    np.savez(folder / _folder.TABLES, allow_pickle=False, **tables)
+    np.savez(folder / _folder.TABLES, **tables)
     _folder.write_manifest(folder, blueprint.manifest)
 
 

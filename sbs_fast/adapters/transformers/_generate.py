@@ -92,14 +92,11 @@ def generate(
         trail = Trail(bool(config.output_logits), bool(config.output_scores))
     processors = list(logits_processor)
     options: dict[str, Any] = {"max_length": max_length, "eos": eos, "batch": len(prompts)}
-    options["threads"] = threads
-    if mask_below is not None:
-        options["mask_below"] = mask_below
+    options |= {"threads": threads, "mask_below": mask_below}
     step: Any = ModelStep(model, _model_inputs(model, prompts, model_kwargs, width))
     if not (trail and config.output_scores):  # scores to report have to exist
-        if (
-            config.do_sample or is_beam_search
-        ):  # greedy search does not renormalise after min_length
+        # Greedy search does not renormalise after min_length.
+        if config.do_sample or is_beam_search:
             options |= take_native_options(
                 processors, eos, prompts.shape[1], config.do_sample, step.has_coarse_logits
             )
@@ -124,21 +121,20 @@ def generate(
             trail=trail,
         )
 
-    results: Any
-    if config.do_sample:
-        seed = int(torch.randint(2**63 - 1, ())) if seed is None else seed
-        results = stochastic_beam_search(step, config.num_return_sequences, seed=seed, **options)
-    elif is_beam_search:
-        options |= {
-            "length_penalty": config.length_penalty,
-            "early_stopping": config.early_stopping,
-        }
-        results = beam_search(step, width, **options)
-    else:
-        results = greedy_search(step, **options)
+    results = _search(step, config, seed, options)
     check_counts(list(map(len, results)), config.num_return_sequences, allow_fewer)
     output = _output(results, config.num_return_sequences, prompts, pad, trail, is_beam_search)
     return output if config.return_dict_in_generate else output.sequences
+
+
+def _search(step: Any, config: Any, seed: Seeds, options: dict[str, Any]) -> Any:
+    if config.do_sample:
+        seed = torch.default_generator if seed is None else seed
+        return stochastic_beam_search(step, config.num_return_sequences, seed=seed, **options)
+    if config.num_beams == 1:
+        return greedy_search(step, **options)
+    rule = {"length_penalty": config.length_penalty, "early_stopping": config.early_stopping}
+    return beam_search(step, config.num_beams, **rule, **options)
 
 
 def _split_criteria(criteria: Any, prompt_length: int) -> tuple[int, list[int], list[Any]]:

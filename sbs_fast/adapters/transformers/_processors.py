@@ -10,9 +10,8 @@ from torch import Tensor
 
 from ..._penalties import Penalties
 
-_LARGEST = (
-    1e4  # beyond it an amount may be meant as a mask, which the search would take for a score
-)
+# Beyond it an amount may be meant as a mask, which the search would take for a score.
+_LARGEST = 1e4
 
 
 def take_native_options(
