@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from ... import _core
 from ..._arrays import Ints
 from . import _folder
-from ._forks import lock_for
 from ._runtime import open_graph
+from ._session_locks import lock_for
 
 Matrix: TypeAlias = NDArray[np.float32]
 
