@@ -12,6 +12,7 @@ from ._beams import StepFunction
 from ._collector import USUAL_ROUND, Collection, Key
 from ._columns import Columns
 from ._driver import Driver
+from ._forks import now_and_after_forks
 from ._locks import Guard, holding
 from ._native import NativeStep
 from ._options import Options, PerInput
@@ -62,6 +63,9 @@ class Rounds:
         self._given: Any = 0  # an array once the inputs' counts have differed
         self._has_passed_over = False
         self._guard = Guard(ALREADY_DRAWING)
+        now_and_after_forks(Rounds._make_lock, self)
+
+    def _make_lock(self) -> None:
         self._growing = threading.RLock()  # keeps readers, who pass no guard, from a moving tree
 
     def save(self, path: AnyPath) -> None:

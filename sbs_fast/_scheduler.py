@@ -3,17 +3,16 @@
 import logging
 import math
 import operator
-import os
 import threading
 import time
 from collections import deque
 from concurrent.futures import Future
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from ._beams import Beams
 from ._engine import Engine
+from ._forks import now_and_after_forks
 from ._likeliest import BeamSearch, GreedySearch
 from ._locks import holding
 from ._stochastic import StochasticBeamSearch
@@ -49,10 +48,9 @@ class Scheduler:
         self._engine = engine
         self._max_rows = max_rows
         self._is_closed = False
-        self._start_empty()
+        now_and_after_forks(Scheduler._start_empty, self)
 
     def _start_empty(self) -> None:
-        self._process = os.getpid()
         self._running: list[_Job] = []  # oldest first; the thread's own
         self._lock = threading.Lock()  # guards the rest, and is never held in a user's code
         self._open: dict[AnySearch, _Job] = {}
@@ -70,7 +68,7 @@ class Scheduler:
             search, request, operator.length_hint(request), time.monotonic() + timeout, Future()
         )
         job.future.add_done_callback(self._notice_cancelling)
-        with self._own_lock():
+        with holding(self._lock):
             if self._is_closed:
                 raise RuntimeError("this batcher is closed")
             if len(self._open) >= MOST_REQUESTS:
@@ -92,7 +90,7 @@ class Scheduler:
         return job.future
 
     def close(self, cancel: bool) -> None:
-        with self._own_lock():
+        with holding(self._lock):
             self._is_closed = True
             thread, ended, jobs = self._thread, self._thread_ended, list(self._open.values())
         for job in jobs if cancel else ():
@@ -100,11 +98,6 @@ class Scheduler:
         if thread is not None and thread is not threading.current_thread():
             # After Ctrl-C in a join, Python 3.11 takes the thread for ended and exits under it.
             ended.wait()
-
-    def _own_lock(self) -> AbstractContextManager[None, None]:
-        if self._process != os.getpid():  # the jobs and the thread are the parent's
-            self._start_empty()
-        return holding(self._lock)
 
     def _notice_cancelling(self, future: Future[Any]) -> None:
         if future.cancelled():

@@ -54,6 +54,25 @@ def test_a_sampler_can_be_watched_while_it_draws():
     together(draw, watch)
 
 
+def test_a_child_forked_while_a_sampler_is_read_can_draw():
+    code = """
+        import os, signal, threading, numpy as np, sbs_fast as sbs
+        sampler = sbs.Sampler(lambda beams: np.zeros((len(beams), 9)), max_length=9)
+        sampler.draw(20_000)
+        def watch():
+            while True:
+                sampler.samples
+        threading.Thread(target=watch, daemon=True).start()
+        for _ in range(8):
+            if os.fork() == 0:
+                signal.alarm(30)
+                os._exit(len(sampler.draw(3)))
+            assert os.waitstatus_to_exitcode(os.wait()[1]) == 3
+        print("done")
+    """
+    assert output_of(code) == "done"
+
+
 def test_threads_that_mix_up_their_runs_leave_a_randomizer_whole():
     def run(randomizer):
         for _ in range(50):
