@@ -80,18 +80,17 @@ class AdaptiveSampler(Generic[Sampled]):
         """
         options = self._options
         inputs, prefixes = options.inputs_for_round(n, top_p), self._checked_prefixes(prefix)
-        has_started = False
+        is_given = False
         try:
             with self._guard.free():
                 self._catch_up()
-                has_started = True
                 driver = Driver(self._core.start_round(inputs, *prefixes), options)
                 driver.run(self._step)
                 samples = cast(Sampled, samples_of(driver.columns(), options.batch))
-                self._is_round_given = True
+                self._is_round_given = is_given = True
                 return samples
         except BaseException:
-            if has_started:
+            if is_given:  # Ctrl-C as the guard was freed
                 self._is_round_given = False
             raise
 

@@ -168,8 +168,12 @@ class Rounds:
         try:
             with self._guard.free():
                 before = self._given, self._has_passed_over
-                return take()
-        except BaseException:
+                try:
+                    return take()
+                except BaseException:  # here, since another thread may draw once the guard is free
+                    (self._given, self._has_passed_over), before = before, None
+                    raise
+        except BaseException:  # Ctrl-C as the guard was freed
             if before is not None:
                 self._given, self._has_passed_over = before
             raise

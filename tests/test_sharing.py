@@ -54,6 +54,33 @@ def test_a_sampler_can_be_watched_while_it_draws():
     together(draw, watch)
 
 
+@pytest.mark.parametrize("kind", [sbs.Sampler, sbs.AdaptiveSampler])
+def test_a_failed_draw_does_not_undo_one_that_follows_at_once(kind):
+    failures, drawn = [KeyError()], []
+
+    def step(beams):
+        if failures:
+            raise failures.pop()
+        return np.zeros((len(beams), 4))
+
+    def draw_as_the_guard_is_freed(frame, event, _):
+        if frame.f_locals.get("self") is owner and not (failures or drawn or guard.lock.locked()):
+            drawn.extend(sampler.draw(2).tokens[:, 0])
+        return draw_as_the_guard_is_freed
+
+    sampler = kind(step, max_length=1, seed=1)
+    owner = getattr(sampler, "_rounds", sampler)
+    guard = owner._guard
+    sys.settrace(draw_as_the_guard_is_freed)
+    try:
+        with pytest.raises(KeyError):
+            sampler.draw(2)
+    finally:
+        sys.settrace(None)
+    assert len(drawn) == 2
+    assert sorted([*drawn, *sampler.draw(4).tokens[:, 0]]) == [0, 1, 2, 3]
+
+
 def test_a_child_forked_while_a_sampler_is_read_can_draw():
     code = """
         import os, signal, threading, numpy as np, sbs_fast as sbs
