@@ -99,7 +99,7 @@ class Tree:
         for sequence in self.allowed or ():
             if len(sequence) > depth:
                 possible[(prefixes == sequence[:depth]).all(axis=1), sequence[depth]] = True
-        return np.where(possible, values, -np.inf).astype(values.dtype)
+        return np.where(possible, values, np.array(-np.inf, values.dtype))
 
     def _ban_ends(self, prefixes: Ints, values: Floats) -> Floats:
         is_end = np.isin(np.arange(values.shape[1]), list(self.eos))

@@ -96,7 +96,9 @@ def session_of(body, more_inputs="", head=HEAD, dtype=np.float32, names=None):
         if name in text:
             values = rng.normal(0, 0.35, shape).astype(dtype)
             model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
-    return onnxruntime.InferenceSession(model.SerializeToString())
+    # Older releases fuse products into an operator that they lack for doubles.
+    unwanted = ["MatmulTransposeFusion"] if dtype is np.float64 else None
+    return onnxruntime.InferenceSession(model.SerializeToString(), disabled_optimizers=unwanted)
 
 
 def concatenating(positions="positions = Identity(position_ids)", **options):
