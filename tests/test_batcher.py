@@ -1,6 +1,8 @@
 """Continuous batching, on an engine of the tests' own."""
 
+import gc
 import itertools
+import sysconfig
 import threading
 import tracemalloc
 import weakref
@@ -156,6 +158,8 @@ def test_memory_stays_flat_over_10_000_requests_from_several_threads(engine):
     with sbs.Batcher(engine, max_rows=12) as batcher, ThreadPoolExecutor(4) as pool:
         for start in range(0, 10_000, 2000):
             list(pool.map(client, range(start, start + 2000, 500)))
+            if sysconfig.get_config_var("Py_GIL_DISABLED"):
+                gc.collect()  # frees what other threads have let go of
             sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert max(sizes) - sizes[0] < 100_000
