@@ -23,7 +23,9 @@ class Engine(Protocol):
     def step(self, requests: Sequence[Any], beams: Sequence[Beams], /) -> Sequence[Any]:
         """Return for each request what a step callback would return for its `Beams`.
 
-        If it raises, it must leave the requests as they were: each is then tried alone.
+        A request that gets `...` comes again with the same `Beams`, so that a long input can be
+        read over several calls. If it raises, it must leave the requests as they were: each is then
+        tried alone.
         """
 
     def release(self, request: Any, /) -> None:

@@ -181,7 +181,8 @@ class Scheduler:
         if failure is None:
             for job, output in zip(call, outputs, strict=True):
                 try:
-                    job.search.advance(output)
+                    if output is not ...:
+                        job.search.advance(output)
                 except BaseException as error:
                     self._settle(job, None if job.search.done else error)
         elif len(call) == 1:

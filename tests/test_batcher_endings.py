@@ -125,3 +125,16 @@ def test_a_child_forked_from_a_busy_batcher_can_use_it():
             print(len(batcher.submit(0, sbs.BeamSearch(2, max_length=5)).result(30)))
     """
     assert output_of(code).split() == ["2", "2"]
+
+
+def test_a_request_that_is_never_ready_holds_up_no_other_and_times_out(engine):
+    step = engine.step
+    engine.step = lambda requests, beams: [
+        ... if request.prompt == 7 else output
+        for request, output in zip(requests, step(requests, beams), strict=True)
+    ]
+    with sbs.Batcher(engine) as batcher:
+        stuck, late = (batcher.submit(7, endless(), timeout=each) for each in (None, 0.05))
+        assert_identical(batcher.submit(3, mixed(3)).result(PATIENCE), alone(3, mixed(3)))
+        assert late.result(PATIENCE).lengths.tolist() == [0]
+        assert stuck.cancel()

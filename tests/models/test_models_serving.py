@@ -131,6 +131,30 @@ def test_a_pass_that_fails_leaves_nothing_half_made(error, monkeypatch):
     assert bits([first]) == bits([second])
 
 
+@pytest.mark.parametrize("budget", [0, 2**28])
+def test_long_prompts_are_read_in_pieces_while_others_go_on(budget, tokens_read, monkeypatch):
+    monkeypatch.setattr(ort._model, "_MOST_AT_ONCE", 100)
+    monkeypatch.setattr(ort._model, "_MOST_TOKENS", 64)
+    folder = tiny.folder_of("llama", True)
+    prompts = [np.append(SYSTEM, SYSTEM[:n]) for n in (301, 0, 200)] + [[5, 6]]
+    lone = ort.load(folder, prefix_cache_bytes=0)
+    expected = [alone(lone, prompt, search_of(3)) for prompt in prompts]
+    model, searches = ort.load(folder, prefix_cache_bytes=budget), [search_of(3) for _ in prompts]
+    requests = {search: model.prepare(p, 5) for search, p in zip(searches, prompts, strict=True)}
+    tokens_read.clear()
+    outputs = model.step(list(requests.values()), [search.beams for search in searches])
+    assert [output is ... for output in outputs] == [True, True, True, False]
+    assert tokens_read == [64, 2]
+    for request in requests.values():
+        model.release(request)
+
+    tokens_read.clear()
+    with sbs.Batcher(model) as batcher:
+        assert bits(batcher.map((prompt, search_of(3)) for prompt in prompts)) == bits(expected)
+    assert sum(tokens_read) < (601 if budget else 1403) + 4 * 4 * 4  # none is read twice
+    assert model.cache_bytes == (600 * 256 if budget else 0)
+
+
 def test_what_is_too_long_is_refused_at_once():
     gpt2, bart = (ort.load(tiny.folder_of(name, False)) for name in ("gpt2", "bart"))
     with sbs.Batcher(gpt2) as batcher:

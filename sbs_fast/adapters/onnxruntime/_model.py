@@ -1,21 +1,23 @@
 """An exported model, serving any number of requests in one call."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from ... import _checks, _core
+from ... import _checks
 from ..._arrays import Ints
 from ..._beams import Beams
 from ..._locks import holding
 from ._folder import read_manifest
 from ._network import Matrix, Network, Rows
-from ._prefix_cache import PrefixCache
+from ._prefix_cache import PrefixCache, Start
 from ._requests import Request, check_length, make_requests
 
 # Of prompts or sources in one pass. More would push the activations out of the cache.
 _MOST_TOKENS = 256
+# A batcher's other requests wait while a prompt is read, so a longer one is read in pieces.
+_MOST_AT_ONCE = 512
 _FEWER_ROWS = "; lower k, or draw from a Sampler with max_rows"
 
 Item = TypeVar("Item")
@@ -27,6 +29,10 @@ class Growth(NamedTuple):
     request: Request
     parents: Ints | None = None
     last: Ints | None = None
+
+    @property
+    def rows(self) -> int:
+        return 1 if self.last is None else len(self.last)
 
 
 class Model:
@@ -68,32 +74,55 @@ class Model:
         check_length(self.manifest, request, max_length)
         return request
 
-    def step(self, requests: Sequence[Request], beams: Sequence[Beams]) -> list[Matrix]:
-        """Return the logits of each request's rows."""
-        logits = self.grow(
-            [
-                Growth(request, rows.parents, rows.last) if rows.depth else Growth(request)
-                for request, rows in zip(requests, beams, strict=True)
-            ]
-        )
-        return [logits[a:b] for a, b in pairwise(accumulate(map(len, beams), initial=0))]
+    def step(self, requests: Sequence[Request], beams: Sequence[Beams]) -> list[Any]:
+        """Return the logits of each request's rows, or `...` while it has much prompt to read."""
+        growths = {
+            request: Growth(request, rows.parents, rows.last) if rows.depth else Growth(request)
+            for request, rows in zip(requests, beams, strict=True)
+        }
+        for request in self._read_ahead([each for each in requests if _may_be_far_behind(each)]):
+            del growths[request]
+        outputs = {}
+        if growths:
+            logits = self.grow(list(growths.values()))
+            bounds = pairwise(accumulate((each.rows for each in growths.values()), initial=0))
+            outputs = {each: logits[a:b] for each, (a, b) in zip(growths, bounds, strict=True)}
+        return [outputs.get(request, ...) for request in requests]
 
     def release(self, request: Request) -> None:
-        request.rows = request.encoded = None
+        request.rows = request.encoded = request.read = None
 
     def grow(self, growths: list[Growth], order: Ints | None = None) -> Matrix:
         """Return the logits of all the new rows, one request after another or else in `order`.
 
         If it raises, each request has the rows that it had.
         """
-        rows = sum(1 if each.last is None else len(each.last) for each in growths)
+        rows = sum(each.rows for each in growths)
         _checks.check_memory(f"a step of {rows:,} rows", rows * self._row_bytes, _FEWER_ROWS)
+        return self._in_turn(self._grow, growths, order)
+
+    def _in_turn(self, work: Callable[..., Item], *arguments: Any) -> Item:
         with holding(self._network.lock):
             try:
-                return self._grow(growths, order)
+                return work(*arguments)
             except BaseException:
                 self._prefixes.clear()  # some of its slots may not have been filled
                 raise
+
+    def _read_ahead(self, requests: list[Request]) -> list[Request]:
+        """Return those that are too far behind to start, and read a piece of the oldest one."""
+
+        def read() -> list[Request]:
+            behind = [r for r in requests if len(r.prompt) - self._known(r).length > _MOST_AT_ONCE]
+            for request in behind[:1]:
+                parts: list[Rows] = []
+                piece = self._read_on(request, _MOST_TOKENS, parts)
+                self._network.decode(parts, None)
+                self._prefixes.trim()
+                request.read = piece
+            return behind
+
+        return self._in_turn(read) if requests else []
 
     def _grow(self, growths: list[Growth], order: Ints | None) -> Matrix:
         self._encode([each.request for each in growths if each.request.encoded is None])
@@ -126,16 +155,31 @@ class Model:
 
     def _start(self, request: Request, prompts: list[Rows]) -> Rows:
         """Add what is new of the prompt to `prompts`, and return the row of its last token."""
-        body, source = request.prompt[:-1], request.encoded
-        new: _core.Slots
-        if source is None:
-            end, new = self._prefixes.add(body)
-        else:  # the decoder's keys depend on the source
-            end = new = self._no_slots.chain(len(body))
-        rows = Rows(new, body[len(body) - len(new) :], source)
+        end = self._read_on(request, len(request.prompt), prompts).end
+        return Rows(end.chain(1), request.prompt[-1:], request.encoded)
+
+    def _read_on(self, request: Request, most: int, prompts: list[Rows]) -> Start:
+        """Add to `prompts` up to `most` unread tokens of the prompt, but never its last."""
+        known = self._known(request)
+        tokens = request.prompt[:-1][: known.length + most]
+        new = known.end.chain(len(tokens) - known.length)
+        rows = Rows(new, tokens[known.length :], request.encoded)
         for begin in range(0, len(new), _MOST_TOKENS):
             prompts.append(rows.part(begin, min(begin + _MOST_TOKENS, len(new))))
-        return Rows(end.chain(1), request.prompt[-1:], source)
+        end = new.slice(len(new) - 1, len(new)) if len(new) else known.end
+        if request.source is None and len(tokens):
+            self._prefixes.add(tokens, end)
+        return Start(len(tokens), end)
+
+    def _known(self, request: Request) -> Start:
+        if request.source is not None:  # the decoder's keys depend on it
+            return Start(0, self._no_slots)
+        kept = self._prefixes.longest_start(request.prompt[:-1])
+        return request.read if request.read and request.read.length > kept.length else kept
+
+
+def _may_be_far_behind(request: Request) -> bool:
+    return request.rows is None and request.source is None and len(request.prompt) > _MOST_AT_ONCE
 
 
 def _packed(items: list[Item], sizes: list[int]) -> Iterator[list[Item]]:

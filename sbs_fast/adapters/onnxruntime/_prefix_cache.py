@@ -1,6 +1,7 @@
 """Keeps the slots of recent prompts, so that a later one computes only what is new."""
 
 from bisect import bisect_left
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +10,13 @@ from ..._arrays import Ints
 
 # Each request renews the start that it shares, so only the ends of old prompts are lost.
 _MOST_PROMPTS = 256
+
+
+class Start(NamedTuple):
+    """The first tokens of a prompt, which have been read. `end` holds the last one's slot."""
+
+    length: int
+    end: _core.Slots
 
 
 class PrefixCache:
@@ -24,20 +32,18 @@ class PrefixCache:
         self._sorted: list[bytes] = []
         self._tokens = 0  # counting each shared one once
 
-    def add(self, prompt: Ints) -> tuple[_core.Slots, _core.Slots]:
-        """Return the prompt's last slot, and the slots at its end that the caller must fill."""
-        if len(prompt) == 0:
-            return self._no_slots, self._no_slots
+    def longest_start(self, prompt: Ints) -> Start:
+        """Return as much of the prompt as is here."""
+        shared, nearest = self._nearest(prompt.tobytes())
+        return Start(shared, self._ends[nearest].ancestor(shared - 1) if shared else self._no_slots)
+
+    def add(self, prompt: Ints, end: _core.Slots) -> None:
+        """Keep a prompt, by its last slot."""
         key = prompt.tobytes()
-        shared, nearest = self._nearest(key)
-        known = self._ends[nearest].ancestor(shared - 1) if shared else self._no_slots
-        new = known.chain(len(prompt) - shared)
-        end = new.slice(len(new) - 1, len(new)) if len(new) else known
+        self._tokens += len(prompt) - self._nearest(key)[0]
         if self._ends.pop(key, None) is None:
             self._sorted.insert(bisect_left(self._sorted, key), key)
         self._ends[key] = end
-        self._tokens += len(new)
-        return end, new
 
     def trim(self) -> None:
         while self._tokens > self._most_tokens or len(self._ends) > _MOST_PROMPTS:

@@ -10,6 +10,7 @@ from ... import _core
 from ..._arrays import Ints, as_doubles
 from .._prompts import check_vocabulary, refuse_wrapped, unpadded
 from ._folder import Manifest
+from ._prefix_cache import Start
 
 _WHISPER_HINT = "; give the language and task as decoder_input_ids=tokenizer.prefix_tokens"
 
@@ -21,12 +22,14 @@ class Request:
     Attributes:
         prompt: What the decoder reads first.
         source: What the encoder reads, if there is one.
+        read: How much of a long prompt earlier calls have read.
         rows: The slots of the last step's rows.
     """
 
     prompt: Ints
     source: NDArray[Any] | None = None
     encoded: _core.Slots | None = None
+    read: Start | None = None
     rows: _core.Slots | None = None
 
     def __len__(self) -> int:
