@@ -32,6 +32,7 @@ SCHEMA = {
     "required": ["animal", "colour", "age"],
     "additionalProperties": False,
 }
+SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 COUNT = 8
 
 
@@ -39,23 +40,21 @@ def main() -> None:
     folder = Path(sys.argv[1])
     model, tokenizer = ort.load(folder), Tokenizer.from_file(str(folder / "tokenizer.json"))
     matcher = LLMatcher(
-        LLTokenizer(tokenizer.to_str(), eos_token=model.eos),
-        LLMatcher.grammar_from_json_schema(SCHEMA),
+        LLTokenizer(tokenizer.to_str(), eos_token=model.eos[0]),
+        # With free whitespace, one object has endless spellings, and collect wades through them.
+        LLMatcher.grammar_from_json_schema(SCHEMA, defaults=SPACING),
     )
     step = ort.model_step(model, tokenizer.encode(PROMPT).ids)
-    options = {"max_length": 64, "eos": model.eos, "temperature": 0.4, "seed": 1}
-    options["constraint"] = llguidance.constraint(matcher)
+    grammar = llguidance.constraint(matcher)
 
     def meaning(tokens: np.ndarray) -> str | None:
         if tokens[-1] not in model.eos:  # it was cut off
             return None
         return json.dumps(json.loads(tokenizer.decode(tokens.tolist())), sort_keys=True)
 
-    plain = sbs.stochastic_beam_search(step, COUNT, **options)
-    objects = set(map(meaning, plain.sequences)) - {None}
-    print(f"{len(plain)} distinct sequences hold {len(objects)} distinct objects")
-
-    sampler = sbs.Sampler(step, **options)
+    sampler = sbs.Sampler(
+        step, max_length=64, eos=model.eos, temperature=0.4, constraint=grammar, seed=1
+    )
     collected = sampler.collect(COUNT, key=meaning)
     print(f"collect finds {len(collected)} in {len(sampler.samples)} draws")
     for tokens in collected.sequences:

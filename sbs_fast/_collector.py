@@ -70,12 +70,9 @@ class Collection:
         found = self._rounds.results_of([collector.draws for collector in self._inputs], self.ends)
         for index, collector in enumerate(self._inputs):
             if collector.missing and found["thresholds"][index] > -np.inf:
-                whose = "" if options.batch is None else f" for input {index}"
-                raise RuntimeError(
-                    f"collect still lacks {collector.missing:,} sequences{whose} after "
-                    f"max_draws={collector.max_draws:,} new draws; nothing is lost, and another "
-                    f"call goes on from here{_MOSTLY_FORBIDDEN if options.is_conditioned else ''}"
-                )
+                whose = "" if options.batch is None else f", for input {index},"
+                hint = _MOSTLY_FORBIDDEN if options.is_conditioned else ""
+                raise RuntimeError(f"collect has{whose} {collector.shortfall}{hint}")
         return Columns(**found, seeds=options.seeds, why_no_weights=[_COLLECTED] * options.count)
 
 
@@ -87,7 +84,8 @@ class _Collector:
     ) -> None:
         self._rounds, self._index, self._n, self._key = rounds, index, n, key
         self._begin, self._limit = begin, rounds.found(index) + max_draws
-        self.max_draws = max_draws
+        self._max_draws = max_draws
+        self._repeats = 0
         self._keys: set[Hashable] = set()
         self.end = begin  # of the draws that it has read
         self.missing = n
@@ -105,6 +103,15 @@ class _Collector:
     @property
     def has_passed_over(self) -> bool:
         return self.end - self._begin > self._n - self.missing
+
+    @property
+    def shortfall(self) -> str:
+        kept, read = self._n - self.missing, self.end - self._begin
+        return (
+            f"only {kept:,} of {self._n:,} sequences after max_draws={self._max_draws:,} new "
+            f"draws; {self._repeats:,} of its {read:,} draws repeated a key. Nothing is lost: "
+            "another call goes on from here, and one that asks for no more returns these"
+        )
 
     @property
     def wanted(self) -> int:
@@ -127,4 +134,5 @@ class _Collector:
             raise TypeError(
                 f"key must return something hashable, such as a string, not {type(key).__name__}"
             ) from None
+        self._repeats += key is not None and not is_new
         return is_new

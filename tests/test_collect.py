@@ -84,6 +84,16 @@ def test_after_max_draws_it_hands_out_nothing_and_the_next_call_goes_on():
     assert tuples(found) == tuples(twin.collect(10, key=rare))
 
 
+def test_when_keys_run_out_it_says_so_and_those_found_can_be_had():
+    calls, step = [], fixed_step([0.0, 0])
+    sampler = sbs.Sampler(lambda beams: calls.append(1) or step(beams), max_length=30, seed=1)
+    with pytest.raises(RuntimeError, match=r"only 2 of 5 .* 48 of its 50 draws repeated a key"):
+        sampler.collect(5, key=lambda tokens: tokens[0], max_draws=50)
+    calls.clear()
+    assert sorted(sampler.collect(2, key=lambda tokens: tokens[0]).tokens[:, 0]) == [0, 1]
+    assert not calls
+
+
 def test_a_bad_key_loses_nothing():
     sampler = sbs.Sampler(fixed_step([0.0, 0]), max_length=2, batch=2, seed=1)
     with pytest.raises(TypeError, match="hashable, such as a string, not ndarray"):
