@@ -1,11 +1,13 @@
-"""Translate a text file line by line, with progress. It needs tokenizers and tqdm, and no torch.
+"""Translate a text file, keeping its lines. It needs tokenizers and tqdm, and no torch.
 
 python -m sbs_fast export google-t5/t5-small t5-int8 --int8
 python examples/translate_file.py t5-int8 english.txt > german.txt
 """
 
 import argparse
+import re
 import sys
+from itertools import chain, islice
 from pathlib import Path
 
 from tokenizers import Tokenizer
@@ -14,39 +16,53 @@ from tqdm import tqdm
 import sbs_fast as sbs
 from sbs_fast.adapters import onnxruntime as ort
 
+# A model that was trained on single sentences drops most of a paragraph. "Mr." and "J." end none.
+BETWEEN_SENTENCES = re.compile(
+    r"""(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[MDS][rst]\.)(?<!Mrs\.)\s+(?=[A-Z"])"""
+)
+
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Translate a text file line by line.")
+    parser = argparse.ArgumentParser(description="Translate a text file, keeping its lines.")
     parser.add_argument("model", type=Path, help="an exported folder")
-    parser.add_argument("file", type=Path, help="UTF-8 text, with a sentence on each line")
+    parser.add_argument("file", type=Path, help="English text in UTF-8")
     parser.add_argument("--task", default="translate English to German: ", help="T5's prefix")
     arguments = parser.parse_args()
     try:
         with arguments.file.open(encoding="utf-8-sig") as file:
-            lines = [line.strip() for line in file]
+            lines = [list(filter(None, BETWEEN_SENTENCES.split(line.strip()))) for line in file]
     except (OSError, UnicodeDecodeError) as error:
         sys.exit(f"cannot read {arguments.file} as UTF-8 text: {error}")
     sys.stdout.reconfigure(encoding="utf-8")
     model = ort.load(arguments.model)
     tokenizer = Tokenizer.from_file(str(arguments.model / "tokenizer.json"))
 
-    def request(line: str) -> tuple[list[int], sbs.BeamSearch]:
-        source = tokenizer.encode(arguments.task + line).ids
-        limit = sbs.length_limit(len(source), ratio=2, extra=10) if line else 0
+    def request(sentence: str) -> tuple[list[int], sbs.BeamSearch]:
+        source = tokenizer.encode(arguments.task + sentence).ids
+        limit = sbs.length_limit(len(source), ratio=2, extra=10)
         return source, sbs.BeamSearch(4, max_length=limit, eos=model.eos)
 
+    def translation(sentence: str, result: sbs.Hypotheses | Exception, number: int) -> str:
+        def warn(doubt: str) -> None:
+            tqdm.write(f"line {number}: {doubt}", sys.stderr)
+
+        if isinstance(result, Exception):
+            warn(f"a sentence is left out: {result}")
+            return ""
+        text = tokenizer.decode(result.sequences[0].tolist())
+        if tokenizer.token_to_id("<unk>") in tokenizer.encode(sentence).ids:
+            warn("the model cannot read some of its characters")
+        if not result.finished[0]:
+            warn("a translation was cut off at its limit")
+        elif len(text) < len(sentence) / 2:
+            warn("a translation is less than half as long as its source")
+        return text
+
     with sbs.Batcher(model) as batcher:
-        results = batcher.map(map(request, lines), return_exceptions=True)
-        for number, (line, result) in enumerate(
-            zip(tqdm(lines, unit="line"), results, strict=True), 1
-        ):
-            if isinstance(result, Exception):
-                tqdm.write(f"line {number} is left empty: {result}", sys.stderr)
-                print()
-                continue
-            if line and not result.finished[0]:
-                tqdm.write(f"line {number} was cut off at its limit", sys.stderr)
-            print(tokenizer.decode(result.sequences[0].tolist()))
+        results = batcher.map(map(request, chain.from_iterable(lines)), return_exceptions=True)
+        for number, sentences in enumerate(tqdm(lines, unit="line"), 1):
+            pairs = zip(sentences, islice(results, len(sentences)), strict=True)
+            print(*(translation(sentence, result, number) for sentence, result in pairs))
 
 
 if __name__ == "__main__":

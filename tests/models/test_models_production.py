@@ -92,10 +92,10 @@ def test_a_summary_repeats_no_three_tokens_under_penalties():
 
 
 def test_translate_file(tmp_path):
-    lines = ["\ufeffGood morning.", "", "word " * 20_000, "The house is small."]
+    lines = ["\ufeffGood morning.", "", "word " * 20_000, "The house is small. Mr. Lee is old."]
     (tmp_path / "english.txt").write_bytes("\r\n".join(lines).encode())
     output = example("translate_file.py", T5, tmp_path / "english.txt")
-    assert output.splitlines() == ["Guten Morgen.", "", "", "Das Haus ist klein."]
+    assert output.splitlines() == ["Guten Morgen.", "", "", "Das Haus ist klein. Herr Lee ist alt."]
 
 
 def test_minimum_risk():
