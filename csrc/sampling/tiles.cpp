@@ -64,9 +64,11 @@ void Tiles::scan(const ShapedRow& row, const Taken& taken, const Softmax& softma
 }
 
 void Tiles::append(double max, double sum, const Softmax& softmax) {
-  const bool was_one = count_ == 1;
   resize(count_ + 1);
-  if (was_one) maxima_[0] = max_, sums_[0] = total_;
+  if (count_ == 2) {
+    maxima_[0] = max_;
+    sums_[0] = total_;
+  }
   maxima_[count_ - 1] = max;
   sums_[count_ - 1] = sum;
   rescale(softmax);

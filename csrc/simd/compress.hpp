@@ -24,8 +24,8 @@ template <class Real>
 XSIMD_INLINE std::size_t append_columns(const Line<Real>& line, std::uint32_t columns, Real* to) {
 #if defined(SBS_ISA_avx512)
   if constexpr (sizeof(Real) == 4) {
-    const __m512 values = xsimd::bitwise_cast<float>(
-        line.parts[0]);  // the zeroing form waits for its output register on Zen
+    const __m512 values = xsimd::bitwise_cast<float>(line.parts[0]);
+    // The zeroing form waits for its output register on Zen.
     _mm512_storeu_ps(to, _mm512_mask_compress_ps(values, static_cast<__mmask16>(columns), values));
     return __builtin_popcount(columns);
   }
