@@ -1,13 +1,15 @@
 """The thread that steps a batcher's requests together."""
 
+import heapq
 import logging
 import math
 import operator
 import threading
 import time
-from collections import deque
+from collections import OrderedDict
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
 from ._beams import Beams
@@ -40,6 +42,9 @@ class _Job:
         except RuntimeError:
             return None
 
+    def is_due(self, now: float) -> bool:
+        return self.deadline <= now or self.future.cancelled()
+
 
 class Scheduler:
     """Its thread starts with the first request, and ends when none is left."""
@@ -51,11 +56,13 @@ class Scheduler:
         now_and_after_forks(Scheduler._start_empty, self)
 
     def _start_empty(self) -> None:
-        self._running: list[_Job] = []  # oldest first; the thread's own
+        self._running: dict[_Job, None] = {}  # oldest first; the thread's own
         self._lock = threading.Lock()  # guards the rest, and is never held in a user's code
-        self._open: dict[AnySearch, _Job] = {}
-        self._waiting: deque[_Job] = deque()
-        self._next_sweep = math.inf  # no job needs ending before then
+        self._open: dict[int, _Job] = {}  # by the id of the search
+        self._waiting: OrderedDict[_Job, None] = OrderedDict()
+        # A heap of when to look at which open job. An entry may outlive its job, and keeps no
+        # result alive.
+        self._alarms: list[tuple[float, int]] = []
         self._thread: threading.Thread | None = None
         self._thread_ended = threading.Event()
 
@@ -67,7 +74,8 @@ class Scheduler:
         job = _Job(
             search, request, operator.length_hint(request), time.monotonic() + timeout, Future()
         )
-        job.future.add_done_callback(self._notice_cancelling)
+        key = id(search)
+        job.future.add_done_callback(partial(self._notice_cancelling, key))
         with holding(self._lock):
             if self._is_closed:
                 raise RuntimeError("this batcher is closed")
@@ -77,16 +85,17 @@ class Scheduler:
                     "use map, which submits them as they are needed"
                 )
             is_used = search.max_length > 0 and (search.done or search.beams.depth > 0)
-            if is_used or search in self._open:
+            if is_used or key in self._open:
                 raise ValueError("this search has been used; make a new one for each request")
             if self._thread is None:
                 thread = threading.Thread(target=self._work, name="sbs_fast.Batcher")
                 thread.start()
                 self._thread_ended = threading.Event()
                 self._thread = thread
-            self._next_sweep = min(self._next_sweep, job.deadline)
-            self._open[search] = job
-            self._waiting.append(job)
+            if timeout < math.inf:
+                heapq.heappush(self._alarms, (job.deadline, key))
+            self._open[key] = job
+            self._waiting[job] = None
         return job.future
 
     def close(self, cancel: bool) -> None:
@@ -99,10 +108,10 @@ class Scheduler:
             # After Ctrl-C in a join, Python 3.11 takes the thread for ended and exits under it.
             ended.wait()
 
-    def _notice_cancelling(self, future: Future[Any]) -> None:
+    def _notice_cancelling(self, key: int, future: Future[Any]) -> None:
         if future.cancelled():
             with holding(self._lock):
-                self._next_sweep = -math.inf
+                heapq.heappush(self._alarms, (-math.inf, key))
 
     def _work(self) -> None:
         with self._lock:
@@ -122,15 +131,19 @@ class Scheduler:
 
     def _sweep(self) -> None:
         """End the jobs that are cancelled or out of time."""
+        ended = set()
         with self._lock:
             now = time.monotonic()
-            if now < self._next_sweep:
-                return
-            jobs = self._open.values()
-            ended = {job for job in jobs if job.deadline <= now or job.future.cancelled()}
-            self._waiting = deque(job for job in self._waiting if job not in ended)
-            deadlines = [job.deadline for job in jobs if job not in ended]
-            self._next_sweep = min(deadlines, default=math.inf)
+            while self._alarms and self._alarms[0][0] <= now:
+                job = self._open.get(heapq.heappop(self._alarms)[1])
+                if job is not None and job.is_due(now):
+                    self._waiting.pop(job, None)
+                    ended.add(job)
+            if len(self._alarms) > 2 * len(self._open):  # most are for jobs that are done
+                self._alarms = sorted(
+                    (-math.inf if job.is_due(now) else job.deadline, key)
+                    for key, job in self._open.items()
+                )
         for job in ended:
             self._settle(job)
 
@@ -139,10 +152,10 @@ class Scheduler:
         load, new_tokens = sum(map(self._expected_rows, self._running)), 0
         with self._lock:
             while self._waiting and new_tokens < _MOST_NEW_TOKENS:
-                job = self._waiting[0]
+                job = next(iter(self._waiting))
                 if load > 0 and load + job.search.k > self._max_rows:
                     break
-                self._running.append(self._waiting.popleft())
+                self._running[job] = self._waiting.pop(job)
                 load += job.search.k
                 new_tokens += job.new_tokens
             if not self._running:
@@ -192,8 +205,7 @@ class Scheduler:
                 self._step({job: beams})
 
     def _settle(self, job: _Job, failure: BaseException | None = None) -> None:
-        if job in self._running:
-            self._running.remove(job)
+        self._running.pop(job, None)
         result = None
         try:
             self._engine.release(job.request)
@@ -203,7 +215,7 @@ class Scheduler:
         except BaseException as error:
             failure = error if failure is None else failure
         with self._lock:
-            del self._open[job.search]
+            del self._open[id(job.search)]
         try:
             if not job.future.set_running_or_notify_cancel():
                 return

@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 import time
-from concurrent.futures import CancelledError, wait
+from concurrent.futures import CancelledError, Future, wait
 
 import pytest
 from support import assert_identical, output_of
@@ -38,6 +38,27 @@ def test_cancelling_frees_a_running_or_waiting_request(engine):
         assert waiting.cancel() and not wait([waiting], PATIENCE).not_done
         assert running.cancel()
         assert len(last.result(PATIENCE)) == 4
+
+
+def test_a_timeout_is_its_own_requests_alone(engine):
+    with sbs.Batcher(engine) as batcher:
+        timed = batcher.submit(1, endless(), timeout=1.5)
+        for timeout in [1e6] * 300 + [0.3] * 30:
+            batcher.submit(3, mixed(3), timeout).result(PATIENCE)
+        untimed = [batcher.submit(1, endless()) for _ in range(30)]  # some at old addresses
+        assert len(batcher._scheduler._alarms) < 100
+        assert not timed.result(PATIENCE).finished.any()
+        assert not any(future.done() for future in untimed)
+        batcher.close(cancel=True)
+
+
+def test_ending_a_request_does_not_look_through_the_queue(engine, monkeypatch):
+    looks, cancelled = itertools.count(), Future.cancelled
+    monkeypatch.setattr(Future, "cancelled", lambda self: (next(looks), cancelled(self))[1])
+    with sbs.Batcher(engine, max_rows=2) as batcher:
+        for future in [batcher.submit(1, endless()) for _ in range(300)]:
+            assert future.cancel() and not wait([future], PATIENCE).not_done
+    assert next(looks) < 10 * 300
 
 
 def test_an_exception_in_the_block_cancels_what_is_open(engine):
