@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -31,6 +32,22 @@ def _stream(inputs: int) -> None:
     deque(sbs.map_batches(decode, iter(range(inputs)), batch_size=100, workers=2), maxlen=0)
 
 
+def _queue(requests: int) -> None:
+    """All are submitted at once, and the last is cancelled whenever the first is done."""
+    logits = normal_logits(4, 50)
+    engine = SimpleNamespace(
+        prepare=lambda *_: None,
+        step=lambda _, beams: [logits[: len(rows)] for rows in beams],
+        release=lambda _: None,
+    )
+    with sbs.Batcher(engine) as batcher:
+        searches = (sbs.BeamSearch(4, max_length=40) for _ in range(requests))
+        futures = deque(batcher.submit(None, search, timeout=600) for search in searches)
+        while futures:
+            futures.popleft().result()
+            futures.pop().cancel()
+
+
 def tenfold() -> Iterator[Row]:
     for name, base, others in [
         ("k", 100, {}),
@@ -42,6 +59,8 @@ def tenfold() -> Iterator[Row]:
         small, large = (_search(**{name: value}, **others) for value in (base, 10 * base))
         label = f"{'V' if name == 'size' else name} from {base} to {10 * base}"
         yield compare(label, large, {}, times_as_long=small)
+    small, large = partial(_queue, 3000), partial(_queue, 30_000)
+    yield compare("open requests from 3000 to 30000", large, {}, times_as_long=small)
     row = compare(
         "map_batches from 10000 to 100000 inputs",
         partial(_stream, 100_000),
