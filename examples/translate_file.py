@@ -16,9 +16,10 @@ from tqdm import tqdm
 import sbs_fast as sbs
 from sbs_fast.adapters import onnxruntime as ort
 
-# A model that was trained on single sentences drops most of a paragraph. "Mr." and "J." end none.
+# A model that was trained on single sentences drops most of a paragraph.
 BETWEEN_SENTENCES = re.compile(
-    r"""(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[MDS][rst]\.)(?<!Mrs\.)\s+(?=[A-Z"])"""
+    r"""(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[MDS][rst]\.)(?<!Mrs\.)\s+(?=[A-Z"])"""  # not "Mr. J. Lee"
+    r"|(?<=[a-z]{4}[.!?])\s+(?=\d)"  # not "Sept. 5"
 )
 
 

@@ -98,6 +98,12 @@ def test_translate_file(tmp_path):
     assert output.splitlines() == ["Guten Morgen.", "", "", "Das Haus ist klein. Herr Lee ist alt."]
 
 
+def test_translate_file_keeps_a_sentence_before_one_that_starts_with_a_number(tmp_path):
+    (tmp_path / "english.txt").write_text("Mr. Smith lives there. 68 °C, 4 m, 23 m2, No. 37")
+    output = example("translate_file.py", T5, tmp_path / "english.txt")
+    assert output.startswith("Herr Smith lebt dort. 68") and output.endswith("Nr. 37\n")
+
+
 def test_minimum_risk():
     output = example("minimum_risk.py", T5)
     assert output.count("(32 samples") == 3
