@@ -44,7 +44,7 @@ def draw_heat_maps(tables: dict[str, dict[str, list[float]]], sizes: list[int], 
             axes.text(
                 column, row, f"{ratio:.{int(ratio < 10)}f}", ha="center", va="center", color=color
             )
-        axes.set_xticks(range(len(sizes)), [f"{size:,}" for size in sizes])
+        axes.set_xticks(range(len(sizes)), [f"{size:,}" for size in sizes], fontsize="small")
         axes.set_yticks(range(len(table)), list(table))
         axes.set(title=name, xlabel="V")
     figure.suptitle("Times as fast as NumPy on one thread: the worse of flat and peaked rows")

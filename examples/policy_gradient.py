@@ -98,6 +98,7 @@ def main() -> None:
     plt.gca().set(
         xlabel=f"updates of {K} samples", ylabel="excess over the shortest tour, %", yscale="log"
     )
+    plt.yticks(ticks := [1, 2, 5, 10, 20, 50], ticks)
     plt.legend()
     plt.savefig(sys.argv[1] if sys.argv[1:] else "curve.png", dpi=100, bbox_inches="tight")
 
