@@ -42,8 +42,8 @@ class _Job:
         except RuntimeError:
             return None
 
-    def is_due(self, now: float) -> bool:
-        return self.deadline <= now or self.future.cancelled()
+    def due_time(self) -> float:
+        return -math.inf if self.future.cancelled() else self.deadline
 
 
 class Scheduler:
@@ -136,14 +136,11 @@ class Scheduler:
             now = time.monotonic()
             while self._alarms and self._alarms[0][0] <= now:
                 job = self._open.get(heapq.heappop(self._alarms)[1])
-                if job is not None and job.is_due(now):
+                if job is not None and job.due_time() <= now:
                     self._waiting.pop(job, None)
                     ended.add(job)
             if len(self._alarms) > 2 * len(self._open):  # most are for jobs that are done
-                self._alarms = sorted(
-                    (-math.inf if job.is_due(now) else job.deadline, key)
-                    for key, job in self._open.items()
-                )
+                self._alarms = sorted((job.due_time(), key) for key, job in self._open.items())
         for job in ended:
             self._settle(job)
 
