@@ -34,10 +34,10 @@ def _stream(inputs: int) -> None:
 
 def _queue(requests: int) -> None:
     """All are submitted at once, and the last is cancelled whenever the first is done."""
-    logits = normal_logits(4, 50)
+    step = free_step(normal_logits(4, 50))
     engine = SimpleNamespace(
         prepare=lambda *_: None,
-        step=lambda _, beams: [logits[: len(rows)] for rows in beams],
+        step=lambda _, beams: list(map(step, beams)),
         release=lambda _: None,
     )
     with sbs.Batcher(engine) as batcher:
