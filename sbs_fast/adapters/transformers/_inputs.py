@@ -40,6 +40,21 @@ def _as_tensor(name: str, value: Any, device: torch.device) -> Tensor:
         raise TypeError(f"{name} must be a tensor, padded to one length: {error}") from None
 
 
+def _put_first(start: Tensor, given: dict[str, Tensor], mask: Tensor) -> Tensor:
+    """Add a column, which is padding where a prompt has its start, and return the new mask.
+
+    transformers decides for a whole batch, by its first column, padding and all. Here each prompt
+    gets what transformers gives it alone.
+    """
+    first = mask.byte().argmax(-1, keepdim=True)
+    tokens = given["input_ids"].long()
+    lacks_start = tokens.gather(1, first) != start
+    given["input_ids"] = torch.cat([start.expand(len(tokens), 1), tokens], dim=1)
+    if (positions := given.get("position_ids")) is not None:
+        given["position_ids"] = torch.cat([positions.gather(1, first), positions + lacks_start], 1)
+    return torch.cat([lacks_start, mask], dim=1)
+
+
 class Prompts:
     """The tokens that the decoder starts from, with any padding moved to the left.
 
@@ -47,8 +62,13 @@ class Prompts:
         lengths: Each prompt's length without padding.
     """
 
-    def __init__(self, model: Any, inputs: dict[str, Any], prefix: str = "") -> None:
-        """Take what belongs to the decoder out of `inputs`, where its names have `prefix`."""
+    def __init__(
+        self, model: Any, inputs: dict[str, Any], prefix: str = "", start: Tensor | None = None
+    ) -> None:
+        """Take what belongs to the decoder out of `inputs`, where its names have `prefix`.
+
+        A prompt that does not begin with its token in the column `start` gets it.
+        """
         self._prefix = prefix
         names = ["input_ids", "attention_mask", "position_ids"]
         names += [] if prefix else ["token_type_ids", "inputs_embeds"]
@@ -61,6 +81,8 @@ class Prompts:
             embeds = given["inputs_embeds"]
             given["input_ids"] = embeds.new_zeros(embeds.shape[:-1], dtype=torch.long)
         mask = self._checked_mask(given)
+        if start is not None:
+            mask = _put_first(start, given, mask)
         self.lengths = mask.sum(-1)
 
         order = mask.byte().argsort(dim=-1, stable=True)[:, -int(self.lengths.max()) :]

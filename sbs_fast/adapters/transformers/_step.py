@@ -22,6 +22,7 @@ from ._model import (
     refusal,
     within_positions,
 )
+from ._start import default_prompts, required_start
 
 Result = TypeVar("Result")
 
@@ -29,13 +30,14 @@ Result = TypeVar("Result")
 class ModelStep(CachedStep[Tensor]):
     """Runs the encoder and the prompts when it is made, and one token for each row after that."""
 
-    def __init__(self, model: Any, inputs: dict[str, Any]) -> None:
+    def __init__(self, model: Any, inputs: dict[str, Any], *, as_given: bool = False) -> None:
+        """`as_given` is for decoder prompts that `generate` has made, which need no start token."""
         self._model = model = decodable(model)
         self._modules = list(model.named_modules())
         self._is_compiled = has_compiled_parts(model)
         device = model.device.type
         self._autocast = device, torch.get_autocast_dtype(device), torch.is_autocast_enabled(device)
-        self._in_own_modes(self._read_inputs, model, inputs)
+        self._in_own_modes(self._read_inputs, model, inputs, as_given)
         self._in_own_modes(self._read_prompts)
         super().__init__(len(self._prompts))
 
@@ -52,9 +54,9 @@ class ModelStep(CachedStep[Tensor]):
         with torch.inference_mode(False), torch.no_grad(), torch.autocast(*self._autocast):
             return function(*arguments)
 
-    def _read_inputs(self, model: Any, inputs: dict[str, Any]) -> None:
+    def _read_inputs(self, model: Any, inputs: dict[str, Any], as_given: bool) -> None:
         inputs = {name: value for name, value in inputs.items() if value is not None}
-        self._encoded = None
+        self._encoded = start = None
         if model.config.is_encoder_decoder:
             for_decoder = {
                 name: inputs.pop(name) for name in list(inputs) if name.startswith("decoder_")
@@ -62,8 +64,10 @@ class ModelStep(CachedStep[Tensor]):
             self._encoded = Encoded(model, inputs)
             inputs = for_decoder
             if "decoder_input_ids" not in inputs:
-                inputs["decoder_input_ids"] = _start_tokens(model, len(self._encoded))
-        self._prompts = Prompts(model, inputs, "decoder_" if self._encoded else "")
+                inputs["decoder_input_ids"] = default_prompts(model, self._encoded)
+            elif not as_given:
+                start = required_start(model)
+        self._prompts = Prompts(model, inputs, "decoder_" if self._encoded else "", start)
         if inputs:
             raise refusal(model, f"it was given {', '.join(inputs)}, which rows cannot carry")
         if self._encoded and len(self._encoded) != len(self._prompts):
@@ -131,15 +135,6 @@ class ModelStep(CachedStep[Tensor]):
         with products, within_positions(model, tokens.shape[1]):
             output = model(**prepared, return_dict=True)
         return output.logits[:, -1].cpu(), output.get("cache")
-
-
-def _start_tokens(model: Any, inputs: int) -> Tensor:
-    config = model.generation_config
-    start = config.decoder_start_token_id
-    start = config.bos_token_id if start is None else start
-    if start is None:
-        raise ValueError("the model has no decoder_start_token_id; pass decoder_input_ids")
-    return torch.as_tensor(start).reshape(-1, 1).expand(inputs, 1)
 
 
 def _rotary_limit(model: Any, shortest_prompt: int) -> int | None:
