@@ -1,4 +1,4 @@
-"""Views NumPy, torch and JAX arrays as NumPy arrays, without copying."""
+"""Reads any library's arrays as NumPy arrays. Only one that is on a device is copied."""
 
 import sys
 from typing import Any, TypeAlias
@@ -22,29 +22,53 @@ def is_tensor(value: Any) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
-def _is_on_cpu(value: Any) -> bool:
+def foreign_namespace(value: Any) -> Any:
+    """Return the array API library of an array that does not mix with NumPy's, or else None."""
+    if not hasattr(value, "__array_namespace__") or _mixes_with_numpy(value):
+        return None
+    return value.__array_namespace__()
+
+
+def _mixes_with_numpy(value: Any) -> bool:
     jax = sys.modules.get("jax")
-    if jax is not None and isinstance(value, jax.Array):  # a sharded one has no DLPack device
-        return all(device.platform == "cpu" for device in value.devices())
-    return not hasattr(value, "__dlpack_device__") or value.__dlpack_device__()[0] == _DLPACK_CPU
+    return isinstance(value, np.ndarray | np.generic) or bool(jax and isinstance(value, jax.Array))
+
+
+def _from_tensor(name: str, tensor: Any) -> NDArray[Any]:
+    if tensor.is_meta:
+        raise ValueError(f"{name} is on the meta device, which holds no values")
+    torch = sys.modules["torch"]
+    if tensor.dtype is torch.bfloat16:
+        return np.asarray(tensor.cpu().view(torch.int16).numpy(force=True)).view(BFLOAT16)
+    try:
+        return np.asarray(tensor.numpy(force=True))
+    except TypeError as error:
+        raise TypeError(f"{name} cannot be read from this tensor: {error}") from None
+
+
+def _on_host(name: str, value: Any) -> Any:
+    """Use DLPack for the arrays that `np.asarray` may refuse, as the array API lets them."""
+    if not hasattr(value, "__dlpack_device__") or _mixes_with_numpy(value):
+        return value
+    is_on_cpu = value.__dlpack_device__()[0] == _DLPACK_CPU
+    if is_on_cpu and not hasattr(value, "__array_namespace__"):
+        return value
+    try:
+        return np.from_dlpack(value) if is_on_cpu else np.from_dlpack(value, device="cpu")
+    except (BufferError, RuntimeError, TypeError) as error:
+        raise ValueError(
+            f"{name} cannot be copied from its device, which needs NumPy 2.1 or newer, a library "
+            f"with DLPack 1.0 and a dtype that NumPy has: {error}"
+        ) from error
 
 
 def as_numpy(name: str, value: Any) -> NDArray[Any]:
-    """View an array that is on the CPU. bfloat16 comes back as `BFLOAT16`."""
+    """View an array, or copy it from its device. bfloat16 comes back as `BFLOAT16`."""
     if is_tensor(value):
-        torch = sys.modules["torch"]
-        if not value.is_cpu:
-            raise ValueError(f"{name} must be on the CPU, not on {value.device}; call .cpu()")
-        if value.dtype is torch.bfloat16:
-            return np.asarray(value.view(torch.int16).numpy(force=True)).view(BFLOAT16)
-        try:
-            return np.asarray(value.numpy(force=True))
-        except TypeError as error:
-            raise TypeError(f"{name} cannot be read from this tensor: {error}") from None
+        return _from_tensor(name, value)
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{name} must not be a masked array; call .filled(-np.inf)")
-    if not _is_on_cpu(value):
-        raise ValueError(f"{name} must be on the CPU; copy the array there first")
+    value = _on_host(name, value)
     try:
         array = np.asarray(value)
     except ValueError as error:

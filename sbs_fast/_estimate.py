@@ -30,12 +30,17 @@ def estimate(
     Returns:
         A float, or an array of shape (...); for a batch, one for each input, and NaN for one
         with no draw. For a tensor it is a tensor, through which the gradient of the values flows.
+        Values on a device give a result on that device.
     """
     columns = _values.columns_of_samples(samples)
     if method not in ("unbiased", "normalized", "unordered"):
         raise ValueError(f"method must be 'unbiased', 'normalized' or 'unordered', not {method!r}")
-    if not (is_tensor(values) or _is_traced(values)):
-        values = as_doubles("values", values)
+    if is_tensor(values) or _is_traced(values):  # a gradient may have to flow
+        return _estimate(samples, columns, values, method)
+    return _values.like(values, _estimate(samples, columns, as_doubles("values", values), method))
+
+
+def _estimate(samples: Samples | SampleBatch, columns: Columns, values: Any, method: str) -> Any:
     _values.check_shape("values", tuple(values.shape), _values.shape_of(samples), may_go_on=True)
     weights = np.exp(columns.log_weights())
     is_empty = columns.counts + sizes_from(columns.dead_end_starts) == 0
@@ -57,7 +62,7 @@ def estimate(
     if not is_empty.any():
         return result
     unknown = np.where(is_empty, np.nan, 0).reshape(-1, *[1] * (result.ndim - 1))
-    return result + (_values.like(result, unknown) if is_tensor(result) else unknown)
+    return result + _values.like(result, unknown)
 
 
 def reinforce_weights(
@@ -78,6 +83,7 @@ def reinforce_weights(
 
     Returns:
         An array in the same shape, with 0 for missing sequences; for a tensor, a constant tensor.
+        Values on a device give a result on that device.
     """
     columns = _values.columns_of_samples(samples)
     if method not in ("unordered", "normalized"):
@@ -106,8 +112,7 @@ def reinforce_weights(
         crossed = weights * (baselines - weighted)
         _average_over_thresholds(columns, weights, f, crossed)
         result = weights * f * (1 - probs) - crossed
-    result = _values.in_shape_of(samples, result)
-    return _values.like(values, result) if is_tensor(values) else result
+    return _values.like(values, _values.in_shape_of(samples, result))
 
 
 def _average_over_thresholds(

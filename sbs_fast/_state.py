@@ -1,4 +1,4 @@
-"""Model state: arrays in any nest of tuples, lists, dicts and dataclasses."""
+"""Model state: arrays, on any device, in any nest of tuples, lists, dicts and dataclasses."""
 
 import copy
 import dataclasses
@@ -6,12 +6,20 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ._arrays import Ints, is_tensor
+from ._arrays import Ints, foreign_namespace, is_tensor
+
+
+def _is_array(value: Any) -> bool:
+    """Whether it has rows of its own. A tuple or a dict is a nest even if it has a `shape`."""
+    return hasattr(value, "shape") and (
+        hasattr(value, "take")
+        or (hasattr(value, "__getitem__") and not isinstance(value, tuple | list | dict))
+    )
 
 
 def _map_arrays(function: Callable[[Any, str], Any], nest: Any, path: str) -> Any:
     """Rebuild `nest` with `function(array, its path)` in place of each array."""
-    if hasattr(nest, "shape") and hasattr(nest, "take"):
+    if _is_array(nest):
         return function(nest, path)
     if nest is None:
         return None
@@ -30,8 +38,9 @@ def _map_arrays(function: Callable[[Any, str], Any], nest: Any, path: str) -> An
             object.__setattr__(record, field.name, item)  # the class may be frozen
         return record
     raise TypeError(
-        f"{path} must be an array or tensor, or a tuple, list, dict or dataclass of them, "
-        f"not {type(nest).__name__}; keep anything that rows share outside the state"
+        f"{path} must be an array, an object with a shape that takes an index array, or a tuple, "
+        f"list, dict or dataclass of them, not {type(nest).__name__}; keep anything that rows "
+        "share outside the state"
     )
 
 
@@ -48,11 +57,21 @@ def check_rows(state: Any, rows: int, axis: int) -> None:
 
 
 def gather(state: Any, rows: Ints, axis: int) -> Any:
-    """Return a new state that holds the given rows."""
+    """Return a new state that holds the given rows, each array on its own device."""
+    rows_by_device: dict[Any, Any] = {}
 
     def take(array: Any, _path: str) -> Any:
         if is_tensor(array):
-            return array.index_select(axis, sys.modules["torch"].tensor(rows, device=array.device))
-        return array.take(rows, axis=axis)
+            if (device := array.device) not in rows_by_device:
+                rows_by_device[device] = sys.modules["torch"].tensor(rows, device=device)
+            return array.index_select(axis, rows_by_device[device])
+        if hasattr(array, "take"):
+            return array.take(rows, axis=axis)
+        if library := foreign_namespace(array):
+            dtypes = library.__array_namespace_info__().default_dtypes(device=array.device)
+            indices = library.asarray(rows, dtype=dtypes["indexing"], device=array.device)
+            return library.take(array, indices, axis=axis)
+        leading = (slice(None),) * (axis % len(array.shape))
+        return array[(*leading, rows) if leading else rows]
 
     return _map_arrays(take, state, "state")

@@ -1,10 +1,11 @@
 """Numbers that a caller gives for each sequence of a result."""
 
+import sys
 from typing import Any
 
 import numpy as np
 
-from ._arrays import Floats, as_doubles, is_tensor
+from ._arrays import Floats, as_doubles, foreign_namespace, is_tensor
 from ._columns import Columns
 from ._results import Samples, own_columns
 from ._stacked import SampleBatch, stacked_columns
@@ -41,7 +42,7 @@ def check_shape(
 
 def by_sequence(name: str, values: Any, samples: Samples | SampleBatch) -> Floats:
     """Return them end to end, as constants, and without those of missing sequences."""
-    array = as_doubles(name, values.detach().cpu() if is_tensor(values) else values)
+    array = as_doubles(name, values)
     check_shape(name, array.shape, shape_of(samples), may_go_on=False)
     if isinstance(samples, Samples):
         return array
@@ -54,9 +55,10 @@ def in_shape_of(samples: Samples | SampleBatch, values: Floats) -> Floats:
     return values if isinstance(samples, Samples) else stacked_columns(samples).stack(values, 0)
 
 
-def like(tensor: Any, array: Floats) -> Any:
-    """Return the array as a tensor on the other's device, in its precision or float32."""
-    import torch
-
-    dtype = torch.float64 if tensor.dtype == torch.float64 else torch.float32
-    return torch.as_tensor(np.asarray(array), dtype=dtype, device=tensor.device)
+def like(values: Any, array: Any) -> Any:
+    """Return a NumPy result in the library of `values`, on their device, in float32 or better."""
+    library = sys.modules["torch"] if is_tensor(values) else foreign_namespace(values)
+    if library is None:
+        return array
+    dtype = library.float64 if values.dtype == library.float64 else library.float32
+    return library.asarray(np.asarray(array), dtype=dtype, device=values.device)

@@ -94,21 +94,6 @@ def test_bad_outputs(output, error, message):
         sbs.stochastic_beam_search(lambda _: output, 2, max_length=3)
 
 
-def test_a_tensor_off_the_cpu():
-    torch = pytest.importorskip("torch")
-    with pytest.raises(ValueError, match="logits must be on the CPU, not on meta"):
-        sbs.greedy_search(lambda _: torch.zeros(1, 4, device="meta"), max_length=3)
-
-
-def test_another_array_off_the_cpu():
-    class OnGpu:
-        def __dlpack_device__(self):
-            return 2, 0
-
-    with pytest.raises(ValueError, match="logits must be on the CPU"):
-        sbs.greedy_search(lambda _: OnGpu(), max_length=3)
-
-
 def test_last_needs_bos():
     with pytest.raises(ValueError, match="bos"):
         sbs.greedy_search(lambda beams: beams.last, max_length=3)
