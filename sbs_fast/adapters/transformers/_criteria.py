@@ -9,7 +9,7 @@ import transformers as hf
 from torch import Tensor
 
 from ..._arrays import Bools, Ints
-from .._rows import rows_by_input
+from ..._grid import rows_by_input
 from ._row_state import as_it_is_now, call_checked
 from ._trail import Trail
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..._arrays import Bools, Ints
 from ..._beams import Beams, StepFunction
-from .._rows import rows_by_input
+from ..._grid import rows_by_input
 from ._criteria import Criteria
 from ._row_state import call_checked
 from ._trail import Trail

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ..._arrays import Ints
-from .._rows import rows_by_input
+from ..._grid import rows_by_input
 
 _DESCRIPTIONS = frozenset(
     [getattr(Tensor, name).__get__ for name in ("shape", "dtype", "device", "ndim")]
