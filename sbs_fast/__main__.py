@@ -1,7 +1,6 @@
 """The command line."""
 
 import argparse
-import reprlib
 import sys
 
 
@@ -24,7 +23,7 @@ def main() -> None:
         sys.exit(f"error: {error}")
     print(f"Wrote {arguments.out}. Its mean KL from transformers in float32 is {report.kl:.2g}.")
     if report.search_settings:
-        settings = [f"{key}={reprlib.repr(value)}" for key, value in report.search_settings.items()]
+        settings = [f"{key}={value!r}" for key, value in report.search_settings.items()]
         print(f"It gives raw logits, without the generation config's {', '.join(settings)}.")
         print("docs/serving.md says how to give these to a search.")
 

@@ -29,6 +29,11 @@ def unpadded(tokens: Any, mask: Any, prefix: str = "") -> list[Ints]:
     return [prompt.astype(np.int64) for prompt in prompts]  # copies, which the caller cannot change
 
 
+def with_start(prompt: Ints, start: int) -> Ints:
+    """Put the decoder's start token before a prompt that lacks it, as transformers does."""
+    return prompt if prompt[0] == start else np.insert(prompt, 0, start)
+
+
 def check_vocabulary(name: str, prompts: list[Ints], size: int) -> None:
     for prompt in prompts:
         if prompt.min() < 0 or prompt.max() >= size:

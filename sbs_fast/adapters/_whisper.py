@@ -70,25 +70,47 @@ def prompt_from_config(config: Mapping[str, Any], codes: Mapping[str, str]) -> W
     return WhisperPrompt([each for each in tokens if each is not None], sorted(languages.values()))
 
 
-def prompt_from_tokenizer(path: Path, stored: list[int], vocab_size: int) -> WhisperPrompt:
-    """Complete an exported folder's start tokens from its tokenizer.json, if that names them."""
+def tokens_to_store(prompt: WhisperPrompt) -> list[int]:
+    """Return an exported folder's start tokens: the prompt, without a language to be detected."""
+    start, *rest = prompt.tokens
+    if rest[:1] != [start]:
+        return prompt.tokens
+    stored = [start, *rest[1:]]
+    # A vocabulary in another order is left to the names in the folder's tokenizer.
+    return stored if _prompt_from_stored(stored) == prompt else [start]
+
+
+def prompt_from_folder(folder: Path, stored: list[int], vocab_size: int) -> WhisperPrompt:
+    """Complete a folder's start tokens. Where it has only the first, its tokenizer has the rest."""
+    if len(stored) > 1:
+        return _prompt_from_stored(stored)
+    ids = {name: token for name, token in _added_tokens(folder).items() if token < vocab_size}
+    names = ["<|startoftranscript|>", "<|translate|>", "<|transcribe|>", "<|notimestamps|>"]
+    if not all(name in ids for name in names) or ids[names[0]] != stored[0]:
+        return WhisperPrompt(stored, [])
+    start, translate, transcribe, last = (ids[name] for name in names)
+    if start == _ENGLISH_ONLY_START:
+        return WhisperPrompt([start, last], [])
+    return WhisperPrompt([start, start, transcribe, last], list(range(start + 1, translate)))
+
+
+def _prompt_from_stored(stored: list[int]) -> WhisperPrompt:
+    """Whisper's vocabulary runs: start, languages, two tasks, three others, no timestamps."""
+    start, *rest = stored
+    first_task = stored[-1] - 5
+    if len(rest) < 2 or rest[-2] not in (first_task, first_task + 1):
+        return WhisperPrompt(stored, [])
+    tokens = [start, start, *rest] if len(rest) == 2 else stored
+    return WhisperPrompt(tokens, list(range(start + 1, first_task)))
+
+
+def _added_tokens(folder: Path) -> dict[str, int]:
     try:
-        added = json.loads(path.read_bytes()).get("added_tokens", [])
-        ids = {token["content"]: token["id"] for token in added if token["id"] < vocab_size}
+        added = json.loads((folder / "tokenizer.json").read_bytes()).get("added_tokens", [])
+        return {token["content"]: int(token["id"]) for token in added}
     except FileNotFoundError:
-        ids = {}
+        return {}
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ValueError(
-            f"{path.parent} is damaged: its {path.name} is not a tokenizer; export the model again"
+            f"{folder} is damaged: its tokenizer.json is not a tokenizer; export the model again"
         ) from error
-    start, *rest = stored
-    names = ["<|translate|>", "<|transcribe|>", "<|notimestamps|>"]
-    if ids.get("<|startoftranscript|>") != start or not all(name in ids for name in names):
-        return WhisperPrompt(stored, [])
-    translate, transcribe, last = (ids[name] for name in names)
-    if start == _ENGLISH_ONLY_START:
-        return WhisperPrompt([start, *(rest or [last])], [])
-    languages = list(range(start + 1, translate))
-    rest = rest or [transcribe, last]
-    lacks_language = rest[0] in (translate, transcribe)
-    return WhisperPrompt([start, start, *rest] if lacks_language else stored, languages)

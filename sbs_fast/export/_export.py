@@ -28,6 +28,7 @@ _SETTLED = {
     *["_from_model_config", "transformers_version", "output_attentions", "output_hidden_states"],
     *["alignment_heads", "is_multilingual", "lang_to_id", "task_to_id", "prev_sot_token_id"],
     *["no_timestamps_token_id", "max_initial_timestamp_index"],
+    *["language", "task", "forced_decoder_ids"],
 }
 
 

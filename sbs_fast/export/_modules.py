@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 from transformers.pytorch_utils import Conv1D
 
+from ..adapters._whisper import tokens_to_store
 from ..adapters.onnxruntime._folder import AttentionShape, Manifest
+from ..adapters.transformers._start import whisper_prompt
 from ._blueprint import Activation, Array, Linear, Norm
 
 _ACTIVATIONS: dict[str, Activation] = {
@@ -67,6 +69,8 @@ def manifest(model: Any, attentions: dict[str, AttentionShape], **limits: Any) -
         start = [config.decoder_start_token_id, config.forced_bos_token_id]
         if start[0] is None:
             raise refusal("decoder_start_token_id", None)
+        if model.config.model_type == "whisper":
+            start = [*tokens_to_store(whisper_prompt(model))]
     return Manifest(
         architecture=model.config.model_type,
         int8=False,

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from .._arrays import Ints
-from .._beams import Beams
+from .._beams import Beams, StepFunction
 from .._stochastic import stochastic_beam_search
 from ..adapters import onnxruntime as ort
 from ..adapters.onnxruntime._folder import Manifest
@@ -56,14 +56,17 @@ def mean_divergence(model: Any, folder: Path, inputs: list[Any], tick: Callable[
     """Return the mean KL of the folder's next token from the model's, along its own samples."""
     exported = ort.load(folder)
     manifest = exported.manifest
+    # From the start token alone, Whisper's samples also cover its choice of a language.
+    start = manifest.start_tokens[:1] if manifest.features else manifest.start_tokens
     measured = []
     for seed, given in enumerate(inputs):
-        prompt = np.array(manifest.start_tokens) if manifest.start_tokens else given
+        prompt = np.array(start) if start else given
         room = (manifest.max_positions or 2**31) - len(prompt)
         source = {model.main_input_name: torch.from_numpy(given)[None]}
-        for tokens, logits in _samples(exported, given, min(_NEW_TOKENS, room), seed):
+        step = ort.model_step(exported, given, decoder_input_ids=start or None)
+        for tokens, logits in _samples(step, exported.eos, min(_NEW_TOKENS, room), seed):
             read = torch.from_numpy(np.concatenate([prompt, tokens[:-1]]))[None]
-            arguments = {"decoder_input_ids" if manifest.start_tokens else "input_ids": read}
+            arguments = {"decoder_input_ids" if start else "input_ids": read}
             expected = model(**source | arguments, use_cache=False).logits[0, len(prompt) - 1 :]
             measured += divergences(expected.numpy(), logits)
         tick()
@@ -77,9 +80,8 @@ def divergences(expected: Any, logits: Any) -> list[float]:
     return list((np.exp(theirs) * gaps).sum(axis=1))
 
 
-def _samples(exported: ort.Model, given: Any, length: int, seed: int) -> list[tuple[Ints, Any]]:
+def _samples(step: StepFunction, eos: list[int], length: int, seed: int) -> list[tuple[Ints, Any]]:
     """Return a few sequences, each with the logits that its tokens were drawn from."""
-    step = ort.model_step(exported, given)
     seen: dict[bytes, Any] = {}
 
     def recording(beams: Beams) -> Any:
@@ -87,9 +89,7 @@ def _samples(exported: ort.Model, given: Any, length: int, seed: int) -> list[tu
         seen.update(zip(map(bytes, beams.tokens), logits.copy(), strict=True))
         return logits
 
-    drawn = stochastic_beam_search(
-        recording, _FORKS, max_length=length, eos=exported.eos, seed=seed
-    )
+    drawn = stochastic_beam_search(recording, _FORKS, max_length=length, eos=eos, seed=seed)
     return [
         (tokens, [seen[bytes(tokens[:depth])] for depth in range(len(tokens))])
         for tokens in drawn.sequences

@@ -21,11 +21,11 @@ from sbs_fast.adapters import onnxruntime as ort
 from sbs_fast.export import _export, _families, export
 
 
-def both_logits(name, int8, lengths=(1, 13, 6), starts=None):
+def both_logits(name, int8, lengths=(1, 13, 6), starts=None, read=None):
     """Ours and transformers', for every row of a search whose inputs end at different depths."""
     inputs, seen = tiny.inputs_of(name, lengths), []
     step = ort.model_step(ort.load(tiny.folder_of(name, int8)), inputs, decoder_input_ids=starts)
-    expected = tiny.uncached_step(tiny.model_of(name), inputs, starts)
+    expected = tiny.uncached_step(tiny.model_of(name), inputs, read)
 
     def recording(beams):
         seen.append((step(beams), expected(beams)))
@@ -54,9 +54,16 @@ def test_inputs_longer_than_one_pass(name):
     np.testing.assert_allclose(ours, theirs, atol=2e-4)
 
 
-@pytest.mark.parametrize("name", ["t5", "bart", "whisper"])
-def test_each_input_may_have_its_own_decoder_prompt(name):
-    ours, theirs = both_logits(name, int8=False, starts=[[2, 7, 9, 4], [2], [3, 3]])
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [
+        ("t5", [[0, 2, 7, 9], [0], [0, 3, 3]]),
+        ("bart", [[2, 7, 9], [2, 0], [2, 3, 3]]),
+        ("whisper", [[2, 7, 9], [0], [3, 3]]),
+    ],
+)
+def test_each_input_has_its_own_decoder_prompt_after_the_start_token(name, read):
+    ours, theirs = both_logits(name, int8=False, starts=[[2, 7, 9], [0], [3, 3]], read=read)
     np.testing.assert_allclose(ours, theirs, atol=2e-4)
 
 

@@ -64,7 +64,9 @@ def model_step(
             lengths. For Whisper, its features.
         attention_mask: 0 where `input_ids` has padding, which may be on either side.
         decoder_input_ids: What an encoder-decoder model's decoder reads first, without padding:
-            one prompt for all inputs, or one for each. By default its start tokens.
+            one prompt for all inputs, or one for each. A prompt that lacks the start token gets
+            it, except Whisper's. The default is the model's `start_tokens`, for Whisper with the
+            language that it detects in each input.
         input_features: Another name for Whisper's input, as its feature extractor returns it.
 
     Raises:
@@ -72,7 +74,7 @@ def model_step(
     """
     if isinstance(session, Model):
         inputs = input_ids, attention_mask, decoder_input_ids, input_features
-        return ModelStep(session, make_requests(session.manifest, *inputs))
+        return ModelStep(session, make_requests(session.manifest, session.start_tokens, *inputs))
     if not hasattr(session, "run_with_iobinding"):
         raise TypeError(
             f"session must be an InferenceSession or a loaded model, not {type(session).__name__}"

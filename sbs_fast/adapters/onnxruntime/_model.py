@@ -5,10 +5,13 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from ... import _checks
 from ..._arrays import Ints
 from ..._beams import Beams
 from ..._locks import holding
+from .._whisper import prompt_from_folder
 from ._folder import read_manifest
 from ._network import Matrix, Network, Rows
 from ._prefix_cache import PrefixCache, Start
@@ -43,6 +46,7 @@ class Model:
     Attributes:
         eos: The end tokens of the checkpoint's generation config, to pass to a search.
         start_tokens: What an encoder-decoder model's decoder reads first, unless told otherwise.
+            Where Whisper detects the language, a second start token stands in for it.
         manifest: All that the folder says about the model.
     """
 
@@ -50,6 +54,10 @@ class Model:
         self.manifest = read_manifest(folder)
         self.eos = self.manifest.eos
         self.start_tokens = self.manifest.start_tokens
+        self._whisper = None
+        if self.manifest.architecture == "whisper":
+            self._whisper = prompt_from_folder(folder, self.start_tokens, self.manifest.vocab_size)
+            self.start_tokens = list(self._whisper.tokens)
         self._network = Network(folder, self.manifest, threads)
         decoder = self._network.attentions["decoder"]
         self._row_bytes = 4 * self.manifest.vocab_size + decoder.slot_bytes
@@ -68,7 +76,7 @@ class Model:
     def prepare(self, inputs: Any, max_length: int) -> Request:
         """Check one input: its tokens or features, or a mapping of `model_step`'s arguments."""
         named = inputs if isinstance(inputs, Mapping) else {"input_ids": inputs}
-        request, *others = make_requests(self.manifest, **named)
+        request, *others = make_requests(self.manifest, self.start_tokens, **named)
         if others:
             raise ValueError(f"a request is one input, not {1 + len(others)}")
         check_length(self.manifest, request, max_length)
@@ -126,6 +134,7 @@ class Model:
 
     def _grow(self, growths: list[Growth], order: Ints | None) -> Matrix:
         self._encode([each.request for each in growths if each.request.encoded is None])
+        self._detect_languages([each.request for each in growths if each.request.rows is None])
         prompts: list[Rows] = []
         newest: list[Rows] = []
         for request, parents, last in growths:
@@ -152,6 +161,16 @@ class Model:
             encoded = self._network.encode([source for _, source in group])
             for (request, _), slots in zip(group, encoded, strict=True):
                 request.encoded = slots
+
+    def _detect_languages(self, requests: list[Request]) -> None:
+        if not (whisper := self._whisper):
+            return
+        if undecided := [each for each in requests if len(whisper.open_places(each.prompt))]:
+            start = np.array(whisper.tokens[:1])
+            rows = [Rows(self._no_slots.chain(1), start, each.encoded) for each in undecided]
+            logits = self._network.decode(rows, slice(None))
+            for request, row in zip(undecided, logits, strict=True):
+                request.prompt = whisper.completed(request.prompt, row)
 
     def _start(self, request: Request, prompts: list[Rows]) -> Rows:
         """Add what is new of the prompt to `prompts`, and return the row of its last token."""

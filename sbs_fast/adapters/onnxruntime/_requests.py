@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ... import _core
 from ..._arrays import Ints, as_doubles
-from .._prompts import check_vocabulary, refuse_wrapped, unpadded
+from .._prompts import check_vocabulary, refuse_wrapped, unpadded, with_start
 from ._folder import Manifest
 from ._prefix_cache import Start
 
@@ -38,6 +38,8 @@ class Request:
 
 def make_requests(
     manifest: Manifest,
+    start_tokens: list[int],
+    /,
     input_ids: Any = None,
     attention_mask: Any = None,
     decoder_input_ids: Any = None,
@@ -67,9 +69,11 @@ def make_requests(
                 f"an input of {longest:,} tokens is too long: the model's encoder reads at most "
                 f"{manifest.max_source:,}"
             )
-    start = manifest.start_tokens if decoder_input_ids is None else decoder_input_ids
+    start = start_tokens if decoder_input_ids is None else decoder_input_ids
     prompts = unpadded(start, None, "decoder_")
     check_vocabulary("decoder_input_ids", prompts, manifest.vocab_size)
+    if not manifest.features:  # Whisper's prompt may begin with earlier text
+        prompts = [with_start(prompt, start_tokens[0]) for prompt in prompts]
     if len(prompts) == 1:
         prompts *= len(inputs)
     if len(prompts) != len(inputs):

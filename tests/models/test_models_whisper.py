@@ -1,0 +1,172 @@
+"""Whisper's default prompt is the one that `generate` makes, in both adapters."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import sbs_fast as sbs
+
+pytest.importorskip("transformers")
+pytest.importorskip("onnx_ir")
+
+import tiny
+import torch
+import transformers as hf
+from pretrained import ROOT, export_int8, load, run
+from scipy import signal
+from scipy.io import wavfile
+
+from sbs_fast.adapters import onnxruntime as ort
+from sbs_fast.adapters._whisper import prompt_from_folder
+from sbs_fast.adapters.onnxruntime._folder import read_manifest, write_manifest
+from sbs_fast.adapters.transformers import model_step
+from sbs_fast.export import export
+
+WHISPER = "openai/whisper-tiny"
+START, TRANSLATE, TRANSCRIBE, NO_TIMESTAMPS = 2, 7, 8, 12
+LANGUAGES = {"<|en|>": 3, "<|de|>": 4, "<|es|>": 5, "<|fr|>": 6}
+MULTILINGUAL = {
+    "is_multilingual": True,
+    "lang_to_id": LANGUAGES,
+    "task_to_id": {"translate": TRANSLATE, "transcribe": TRANSCRIBE},
+    "forced_decoder_ids": [[1, None], [2, TRANSCRIBE]],
+}
+CONFIGS = {
+    "published": MULTILINGUAL,
+    "English only": {"is_multilingual": False, "forced_decoder_ids": [[1, NO_TIMESTAMPS]]},
+    "tuned for a language": MULTILINGUAL | {"language": "Spanish"},
+    "tuned to translate": MULTILINGUAL | {"task": "translate"},
+    "forced": MULTILINGUAL | {"forced_decoder_ids": [[1, 4], [2, TRANSLATE], [3, NO_TIMESTAMPS]]},
+}
+
+
+def tiny_whisper(settings):
+    model = tiny.make("whisper")
+    for layer in model.model.decoder.layers:  # so that the inputs differ in their language
+        layer.encoder_attn.q_proj.weight.data *= 10
+        layer.encoder_attn.out_proj.weight.data *= 10
+    tokens = {"decoder_start_token_id": START, "eos_token_id": 1, "pad_token_id": 0}
+    model.generation_config = hf.GenerationConfig(
+        **tokens, no_timestamps_token_id=NO_TIMESTAMPS, return_timestamps=False, **settings
+    )
+    return model
+
+
+def prompts_of_generate(model, features):
+    output = model.generate(features, max_new_tokens=1, return_dict_in_generate=True)
+    return output.sequences[:, :-1].tolist()
+
+
+def terms(step, batch):
+    results = sbs.beam_search(step, 2, max_length=3, batch=batch)
+    return np.stack([result.token_log_probs for result in results])
+
+
+@pytest.mark.parametrize("kind", CONFIGS)
+def test_the_default_prompt_is_that_of_generate(kind, tmp_path):
+    model = tiny_whisper(CONFIGS[kind])
+    features = 5 * torch.from_numpy(np.stack(tiny.inputs_of("whisper", range(12))))
+    prompts = prompts_of_generate(model, features)
+    detects = kind in ("published", "tuned to translate")
+    assert (len(set(map(tuple, prompts))) > 1) == detects
+    expected = terms(model_step(model, input_features=features, decoder_input_ids=prompts), 12)
+
+    report = export(tiny.save(model), tmp_path / "out")
+    exported = ort.load(tmp_path / "out")
+    for step in model_step(model, input_features=features), ort.model_step(exported, features):
+        np.testing.assert_allclose(terms(step, 12), expected, atol=2e-3)
+    assert len(exported.start_tokens) == len(prompts[0])
+    assert not {"language", "task", "forced_decoder_ids"} & set(report.search_settings)
+
+
+def test_a_prompt_of_the_callers_gets_no_start_token():
+    model, features, prompt = tiny.model_of("whisper"), tiny.inputs_of("whisper", [1]), [[9, 4, 2]]
+    expected = terms(tiny.uncached_step(model, features, prompt), 1)
+    step = model_step(model, input_features=np.stack(features), decoder_input_ids=prompt)
+    np.testing.assert_allclose(terms(step, 1), expected, atol=2e-4)
+
+
+def write_tokenizer(folder, ids):
+    added = [{"content": f"<|{name}|>", "id": token} for name, token in ids.items()]
+    (folder / "tokenizer.json").write_text(json.dumps({"added_tokens": added}))
+
+
+def test_an_english_only_folder_gets_no_language_though_its_tokenizer_has_them(tmp_path):
+    ids = {"startoftranscript": 50257, "en": 50258, "translate": 50357, "transcribe": 50358}
+    write_tokenizer(tmp_path, ids | {"notimestamps": 50362})
+    assert prompt_from_folder(tmp_path, [50257], 51864) == ([50257, 50362], [])
+
+
+def test_a_folder_whose_tokenizer_is_missing_foreign_or_damaged(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/stored/model-1-whisper-int8", tmp_path / "model")
+    assert ort.load(folder).start_tokens == [START]
+    ids = {"startoftranscript": START, "translate": 7, "transcribe": 8, "notimestamps": 50363}
+    write_tokenizer(folder, ids)
+    assert ort.load(folder).start_tokens == [START]
+    (folder / "tokenizer.json").write_text('{"added_tokens": [')
+    with pytest.raises(ValueError, match=r"is damaged: its tokenizer\.json"):
+        ort.load(folder)
+
+
+@pytest.fixture(scope="module")
+def speech(tmp_path_factory):
+    """Features of Spanish and English, with the processor and what `generate` writes."""
+    path, clips = tmp_path_factory.mktemp("speech") / "clip.wav", []
+    for voice, text in ("es", "Muchas gracias por la información."), ("en-us", "Good morning."):
+        run("espeak-ng", "-v", voice, "-w", path, text)
+        rate, samples = wavfile.read(path)
+        clips.append(signal.resample_poly(samples / 2**15, 16_000, rate))
+    processor = hf.AutoProcessor.from_pretrained(WHISPER)
+    features = processor(clips, sampling_rate=16_000, return_tensors="pt").input_features
+    written = load(WHISPER, hf.AutoModelForSpeechSeq2Seq).generate(features)
+    texts = processor.batch_decode(written, skip_special_tokens=True)
+    assert "Muchas gracias" in texts[0] and "morning" in texts[1]
+    return features, processor, [f"{text}<|endoftext|>" for text in texts]
+
+
+@pytest.mark.models
+def test_speech_through_transformers(speech):
+    features, processor, expected = speech
+    step = model_step(load(WHISPER, hf.AutoModelForSpeechSeq2Seq), input_features=features)
+    results = sbs.greedy_search(step, max_length=30, eos=processor.tokenizer.eos_token_id, batch=2)
+    assert [processor.decode(result.sequences[0]) for result in results] == expected
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("stores_its_prompt", [True, False])
+def test_speech_through_a_folder_by_the_manuals_advice(speech, stores_its_prompt, tmp_path):
+    features, processor, expected = speech
+    folder = export_int8(WHISPER)[0]
+    if not stores_its_prompt:  # as the first folders did not
+        folder = shutil.copytree(folder, tmp_path / "model")
+        manifest = read_manifest(folder)
+        del manifest.start_tokens[1:]
+        write_manifest(folder, manifest)
+    model, config = ort.load(folder), hf.GenerationConfig.from_pretrained(WHISPER)
+    options = {"eos": model.eos, "max_length": config.max_length - len(model.start_tokens)}
+    bias = dict.fromkeys(config.suppress_tokens, -np.inf)
+    options["penalties"] = sbs.Penalties([model.start_tokens], bias=bias)
+    with sbs.Batcher(model) as batcher:
+        together = list(batcher.map((each, sbs.GreedySearch(**options)) for each in features))
+    assert [processor.decode(result.sequences[0]) for result in together] == expected
+    step = ort.model_step(model, features[0], decoder_input_ids=model.start_tokens)
+    alone = sbs.greedy_search(step, **options)
+    assert alone.token_log_probs.tobytes() == together[0].token_log_probs.tobytes()
+
+
+def test_a_request_has_its_own_language_and_bits_among_others(tmp_path):
+    export(tiny.save(tiny_whisper(MULTILINGUAL)), tmp_path / "out")
+    model = ort.load(tmp_path / "out")
+    inputs = [{"input_features": 5 * each} for each in tiny.inputs_of("whisper", range(12))]
+    inputs[3]["decoder_input_ids"] = [START, 6, TRANSLATE]
+    searches = [sbs.BeamSearch(2, max_length=3) for _ in inputs]
+    with sbs.Batcher(model) as batcher:
+        for each, result in zip(
+            inputs, batcher.map(zip(inputs, searches, strict=True)), strict=True
+        ):
+            alone = sbs.beam_search(ort.model_step(model, **each), 2, max_length=3)
+            assert result.token_log_probs.tobytes() == alone.token_log_probs.tobytes()
+        with pytest.raises(ValueError, match=r"a prompt of 4 tokens .* room for 37"):
+            batcher.submit(inputs[0], sbs.GreedySearch(max_length=38))
