@@ -110,12 +110,19 @@ def test_minimum_risk():
     assert re.search("least risk .* Die alte Brücke", output)
 
 
-def test_transcripts(tmp_path):
-    text = "The children were playing in the garden when it began to rain."
-    run("espeak-ng", "-v", "en-us", "-s", "150", "-w", tmp_path / "a.wav", text)
+@pytest.mark.parametrize(
+    ("voice", "text"),
+    [
+        (["en-us", "-s", "150"], "The children were playing in the garden when it began to rain."),
+        (["en"], "Yes."),
+        (["es"], "Muchas gracias por la información."),
+    ],
+)
+def test_transcripts(tmp_path, voice, text):
+    run("espeak-ng", "-v", *voice, "-w", tmp_path / "a.wav", text)
     lines = example("transcripts.py", WHISPER, tmp_path / "a.wav").splitlines()
     assert len(lines) == 5
-    assert lines[0].endswith(text)
+    assert lines[0].endswith(f"%  {text}")
 
 
 def test_distinct_json():
