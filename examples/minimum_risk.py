@@ -36,6 +36,8 @@ def overlap(first: Counter[str], second: Counter[str]) -> float:
 def main() -> None:
     folder = Path(sys.argv[1])
     model, tokenizer = ort.load(folder), Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.no_truncation()  # a tokenizer.json can keep these from its last use
+    tokenizer.no_padding()
     pairs = [
         (
             tokenizer.encode(TASK + source).ids,

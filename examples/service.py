@@ -35,6 +35,8 @@ class Service:
     def __init__(self, folder: Path) -> None:
         self.model = ort.load(folder)
         self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self.tokenizer.no_truncation()  # a tokenizer.json can keep these from its last use
+        self.tokenizer.no_padding()
         self.batcher = sbs.Batcher(self.model)
 
     async def answer(self, question: str) -> list[str]:

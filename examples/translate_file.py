@@ -37,6 +37,8 @@ def main() -> None:
     sys.stdout.reconfigure(encoding="utf-8")
     model = ort.load(arguments.model)
     tokenizer = Tokenizer.from_file(str(arguments.model / "tokenizer.json"))
+    tokenizer.no_truncation()  # a tokenizer.json can keep these from its last use
+    tokenizer.no_padding()
 
     def request(sentence: str) -> tuple[list[int], sbs.BeamSearch]:
         source = tokenizer.encode(arguments.task + sentence).ids

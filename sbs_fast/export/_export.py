@@ -142,5 +142,10 @@ def _save_tokenizer(name: str, model: Any, folder: Path) -> Any:
     if not has("tokenizer.json", "tokenizer_config.json", "vocab.json"):
         return None
     tokenizer = hf.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    # A saved tokenizer keeps the settings of its last call. transformers sets them anew for each
+    # call, but other readers of tokenizer.json would apply them to every input.
+    if backend := getattr(tokenizer, "backend_tokenizer", None):
+        backend.no_truncation()
+        backend.no_padding()
     tokenizer.save_pretrained(folder)
     return tokenizer

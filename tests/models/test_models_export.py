@@ -16,6 +16,7 @@ pytest.importorskip("onnx_ir")
 import tiny
 import torch
 import transformers as hf
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 from sbs_fast.adapters import onnxruntime as ort
 from sbs_fast.export import _export, _families, export
@@ -65,6 +66,18 @@ def test_inputs_longer_than_one_pass(name):
 def test_each_input_has_its_own_decoder_prompt_after_the_start_token(name, read):
     ours, theirs = both_logits(name, int8=False, starts=[[2, 7, 9], [0], [3, 3]], read=read)
     np.testing.assert_allclose(ours, theirs, atol=2e-4)
+
+
+def test_the_tokenizer_keeps_no_truncation_or_padding_from_its_last_call(tmp_path):
+    words = Tokenizer(models.WordLevel({"<pad>": 0, "?": 1, "word": 2}, unk_token="?"))
+    words.pre_tokenizer = pre_tokenizers.Whitespace()
+    tuned = hf.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="<pad>")
+    tuned("word", truncation=True, padding="max_length", max_length=16)
+    checkpoint = tiny.save(tiny.model_of("llama"))
+    tuned.save_pretrained(checkpoint)
+    export(checkpoint, tmp_path / "out")
+    tokenizer = Tokenizer.from_file(str(tmp_path / "out/tokenizer.json"))
+    assert [tokenizer.encode("word " * count).ids for count in (1, 40)] == [[2], [2] * 40]
 
 
 def test_a_forced_first_token_is_part_of_the_start(tmp_path):
