@@ -14,7 +14,7 @@ from support import output_of
 
 import sbs_fast as sbs
 
-pytest.importorskip("onnxruntime")
+pytest.importorskip("sbs_fast.adapters.onnxruntime")
 
 from sbs_fast.adapters import onnxruntime as ort
 
@@ -64,6 +64,7 @@ def test_it_runs_without_torch_or_transformers():
 def test_a_child_forked_while_the_model_runs_decodes_and_exits():
     code = f"""
         import os, signal, sbs_fast as sbs
+        os.environ.pop("ORT_DISABLE_TELEMETRY", None)  # telemetry's thread would hang the child
         model = sbs.adapters.onnxruntime.load({str(INT8)!r}, threads=2)
         with sbs.Batcher(model) as batcher:
             busy = [batcher.submit([4], sbs.BeamSearch(60, max_length=100)) for _ in range(9)]
@@ -74,7 +75,7 @@ def test_a_child_forked_while_the_model_runs_decodes_and_exits():
             print(batcher.submit([4, 5], sbs.BeamSearch(3, max_length=4)).result().scores)
         del model, batcher
     """
-    child, parent = output_of(code, ORT_DISABLE_TELEMETRY="1").splitlines()
+    child, parent = output_of(code).splitlines()
     assert child == parent
 
 

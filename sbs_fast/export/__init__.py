@@ -1,7 +1,9 @@
 """Exports a transformers checkpoint to a folder that `adapters.onnxruntime.load` opens."""
 
+from ..adapters._telemetry import turn_off_telemetry
 from ..adapters._versions import require
 
+turn_off_telemetry()
 try:
     require("torch", "transformers", "onnxruntime", "onnx_ir")
     from ._export import Report, export

@@ -9,7 +9,7 @@ import pytest
 import sbs_fast as sbs
 
 pytest.importorskip("onnx")
-pytest.importorskip("onnxruntime")
+pytest.importorskip("sbs_fast.adapters.onnxruntime")  # first, to turn telemetry off
 
 import onnx
 import onnxruntime

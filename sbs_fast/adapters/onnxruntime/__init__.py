@@ -9,8 +9,10 @@ from numpy.typing import ArrayLike
 from ... import _checks, _core
 from ..._beams import StepFunction
 from .._prompts import unpadded
+from .._telemetry import turn_off_telemetry
 from .._versions import require
 
+turn_off_telemetry()
 require("onnxruntime")
 
 from ._model import Model  # noqa: E402
