@@ -15,7 +15,7 @@ from ._stacked import SampleBatch
 def estimate(
     samples: Samples | SampleBatch,
     values: Any,
-    method: Literal["unbiased", "normalized", "unordered"] = "unbiased",
+    method: Literal["unordered", "unbiased", "normalized"] = "unordered",
 ) -> Any:
     """Estimate E[f] under the distribution sampled. f counts as 0 at a dead end.
 
@@ -23,9 +23,9 @@ def estimate(
         samples: From a search, or `sampler.samples`.
         values: f of each sequence, of shape (len(samples), ...). For a batch it is (batch, most
             sequences, ...), and what stands for a missing sequence is ignored.
-        method: "unbiased" weighs by `samples.weights` (arXiv:1903.06059). "normalized" scales
-            those to sum to 1, which adds a little bias and often removes much variance.
-            "unordered" (arXiv:2002.06043) is unbiased, and never has more variance than the first.
+        method: "unordered" (arXiv:2002.06043) is unbiased. "unbiased" weighs by `samples.weights`
+            (arXiv:1903.06059), and never has less variance. "normalized" scales those weights to
+            sum to 1, which adds a little bias and often removes much variance.
 
     Returns:
         A float, or an array of shape (...); for a batch, one for each input, and NaN for one

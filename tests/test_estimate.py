@@ -38,6 +38,23 @@ def test_bias_and_variance(tree):
     assert max(np.var(normalized), np.var(unordered)) < np.var(unbiased)
 
 
+def test_the_default_is_no_worse_than_monte_carlo_on_the_readmes_model():
+    table = np.random.default_rng(0).normal(size=(30, 30))
+    going_on = np.exp(reference.log_softmax(table)) * (np.arange(30) > 0)
+    mean = sum(np.linalg.matrix_power(going_on, depth)[0].sum() for depth in range(20))
+
+    def search(k, batch):
+        options = {"max_length": 20, "bos": 0, "eos": 0, "seed": 1, "batch": batch}
+        return sbs.stochastic_beam_search(lambda beams: table[beams.last], k, **options)
+
+    samples = search(8, 4000)
+    default = sbs.estimate(samples, samples.lengths)
+    monte_carlo = search(1, 8 * 4000).lengths.reshape(-1, 8).mean(axis=1)
+    assert_mean(default, mean)
+    assert np.std(default) < 1.1 * np.std(monte_carlo)
+    assert default.max() < 20.01
+
+
 def chance_of_set(probs, mass):
     """Of drawing exactly these, in any order, from a total of `mass`."""
     return sum(
@@ -63,7 +80,8 @@ def test_probabilities_that_underflow(k):
     result = sbs.stochastic_beam_search(fixed_step(np.zeros(256)), k, max_length=150, seed=4)
     assert (np.exp(result.log_probs) == 0).all()
     values = result.tokens[:, 0]
-    assert sbs.estimate(result, values) == pytest.approx(values.sum() * np.exp(result.threshold))
+    by_weights = sbs.estimate(result, values, "unbiased")
+    assert by_weights == pytest.approx(values.sum() * np.exp(result.threshold))
     for method in METHODS[1:]:
         assert sbs.estimate(result, values, method) == pytest.approx(values.mean(), rel=1e-9)
 
@@ -154,6 +172,12 @@ def test_unordered_weights_of_a_large_sample_against_a_fine_grid(k, spread):
     assert sbs.estimate(result, values, "unordered") == pytest.approx(expected, rel=1e-7)
 
 
+def weights_of(results):
+    """Of the default estimator."""
+    shape = results.log_probs.shape
+    return sbs.estimate(results, np.broadcast_to(np.eye(shape[-1]), (*shape, shape[-1])))
+
+
 @pytest.mark.parametrize("batch", [None, 3])
 def test_the_gradient_of_tensors_flows_through(batch):
     torch = pytest.importorskip("torch")
@@ -161,7 +185,7 @@ def test_the_gradient_of_tensors_flows_through(batch):
     values = torch.tensor(results.log_probs, requires_grad=True)  # with -inf where one is missing
     estimate = sbs.estimate(results, values)
     estimate.sum().backward()
-    np.testing.assert_allclose(values.grad, results.weights)
+    np.testing.assert_allclose(values.grad, weights_of(results))
     np.testing.assert_allclose(estimate.detach(), sbs.estimate(results, results.log_probs))
     assert sbs.estimate(results, torch.tensor(results.lengths)).dtype == torch.float32
     with pytest.raises(RuntimeError, match="requires grad"):
@@ -172,4 +196,4 @@ def test_the_gradient_of_jax_flows_through():
     jax = pytest.importorskip("jax")
     results = sample(TREE, [4, 2], batch=2, seed=5)
     gradient = jax.grad(lambda values: sbs.estimate(results, values).sum())(results.log_probs)
-    np.testing.assert_allclose(gradient, results.weights, rtol=1e-6)
+    np.testing.assert_allclose(gradient, weights_of(results), rtol=1e-6)
