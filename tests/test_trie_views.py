@@ -1,10 +1,19 @@
 """Leaving sequences out of a trie, finding them, and listing them."""
 
 import pickle
+import sys
 
 import numpy as np
 import pytest
-from support import assert_identical, fixed_step, random_model, tuples, two_rounds
+from support import (
+    assert_identical,
+    fixed_step,
+    needs_plain_allocator,
+    output_of,
+    random_model,
+    tuples,
+    two_rounds,
+)
 
 import sbs_fast as sbs
 
@@ -125,3 +134,20 @@ def test_views_pickle_their_base_once():
     np.testing.assert_array_equal(view.index(items), views[4].index(items))
     result = sbs.beam_search(fixed_step(np.zeros(99)), 10**5, max_length=3, constraint=view)
     assert sorted(tuples(result)) == listed(views[4])
+
+
+@needs_plain_allocator
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("removed", [3, 10, 30])
+def test_many_views_take_little_address_space(removed):
+    code = f"""
+        import numpy as np, sbs_fast as sbs
+        size = lambda: 4096 * int(open("/proc/self/statm").read().split()[0])
+        rng = np.random.default_rng(0)
+        codes = rng.integers(256, size=(10_000, 4))
+        trie, seen = sbs.Trie(codes), [codes[rng.integers(10_000, size={removed})] for _ in codes]
+        before = size()
+        views = [trie.without(each) for each in seen]
+        print(size() - before)
+    """
+    assert int(output_of(code)) < 40e6

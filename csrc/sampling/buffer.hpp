@@ -7,7 +7,7 @@
 namespace sbs {
 
 struct FreeMemory {
-  void operator()(void* memory) const { std::free(memory); }
+  void operator()(void* memory) const { std::free(static_cast<void**>(memory)[-1]); }
 };
 
 // Room for plain data, which is not cleared.
@@ -29,7 +29,7 @@ class Buffer {
   // Growing discards the contents.
   T* room_for(std::size_t count) {
     if (count > capacity_) [[unlikely]] {
-      grow(count + count / 2 + 8);
+      grow(count + count / 2 + 128 / sizeof(T));
     }
     return data_.get();
   }
