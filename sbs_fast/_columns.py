@@ -70,9 +70,12 @@ class Columns(NamedTuple):
     def counts(self) -> Ints:
         return sizes_from(self.starts)
 
-    def log_weights(self) -> Floats:
+    def check_has_weights(self) -> None:
         if reason := next(filter(None, self.why_no_weights or ()), None):
             raise ValueError(reason)
+
+    def log_weights(self) -> Floats:
+        self.check_has_weights()
         return log_weights(self.log_probs, self.thresholds.repeat(self.counts))
 
     def is_present(self) -> Bools:

@@ -11,6 +11,8 @@ from . import _core
 from ._arrays import Bools, Floats, Ints
 from ._columns import Columns, log_weights, sizes_from
 from ._once import once
+from ._replacement import independent_draws
+from ._seeds import Seed
 
 _SHOWN_SEQUENCES = 8
 
@@ -166,8 +168,24 @@ class Samples(_Sequences):
 
     @property
     def weights(self) -> Floats:
-        """Importance weights: `weights @ f(sequences)` is an unbiased estimate of E[f]."""
+        """Importance weights, for a vote or a sum. For a mean, `estimate` has less variance."""
         return np.exp(self.log_weights)
+
+    def with_replacement(self, n: int, seed: Seed = None) -> Ints:
+        """Return the indices of n independent draws from the model, without calling it.
+
+        Each draw repeats a sequence already used with that sequence's probability, and otherwise
+        takes the next one in order. So `tokens[indices]` is what plain sampling would give.
+
+        Args:
+            n: At most `len(samples)`, unless the tree is exhausted.
+            seed: Decides which draws are repeats.
+
+        Raises:
+            ValueError: The sample is too small, or has dead ends or no weights.
+        """
+        indices: Ints = independent_draws(own_columns(self), n, seed, None)[0]
+        return indices
 
     def _weighable_log_probs(self) -> Floats:
         columns = self._columns

@@ -10,7 +10,9 @@ from . import _core
 from ._arrays import Bools, Floats, Ints
 from ._columns import Columns, sizes_from
 from ._once import once
+from ._replacement import independent_draws
 from ._results import Hypotheses, Samples, columns_of
+from ._seeds import Seeds
 
 Result = TypeVar("Result", Samples, Hypotheses)
 
@@ -123,8 +125,16 @@ class SampleBatch(_Batch[Samples]):
 
     @once
     def weights(self) -> Floats:
-        """Importance weights: for a finite f, `(weights * f).sum(1)` estimates each E[f]."""
+        """Importance weights, for a vote or a sum. For a mean, `estimate` has less variance."""
         return np.exp(self._log_weights())
+
+    def with_replacement(self, n: int, seed: Seeds = None) -> Ints:
+        """Return the (batch, n) indices of independent draws, as `Samples.with_replacement` does.
+
+        `seed` is spread over the inputs by position, or is one int for each input.
+        """
+        columns = self._columns
+        return independent_draws(columns, n, seed, len(columns.thresholds))
 
     def _log_weights(self) -> Floats:
         return self._stack(self._columns.log_weights(), -np.inf)

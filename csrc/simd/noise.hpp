@@ -45,6 +45,9 @@ class Noise {
     return to_uniform(token_bits(token_words(0), token));
   }
 
+  // Decides whether independent draw number `draw` repeats an earlier one.
+  double for_repeat(std::uint64_t draw) const { return to_uniform(bits(kRepeats + draw)); }
+
   // What to mix for the shared output of this token; the next pair's is kGamma further.
   std::uint64_t token_words(std::uint64_t token) const {
     return key_ + (kTopWords + token / 2) * kGamma;
@@ -54,7 +57,7 @@ class Noise {
   static constexpr std::uint64_t kPerDraw = 16;
   // Tokens take two ranges, from kTopWords on.
   static constexpr std::uint64_t kChildren = 1ull << 40, kTopWords = 2ull << 40,
-                                 kInputs = 4ull << 40;
+                                 kInputs = 4ull << 40, kRepeats = 1ull << 63;
 
   explicit Noise(std::uint64_t key) : key_(key) {}
 
