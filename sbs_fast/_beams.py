@@ -8,6 +8,7 @@ import numpy as np
 
 from . import _core
 from ._arrays import Bools, Ints, as_floats, as_numpy
+from ._grid import rows_by_input
 from ._locks import Guard
 from ._once import once
 
@@ -21,12 +22,13 @@ _search_ids = itertools.count()
 class Source(Guard):
     """A search of the core with the one lock that guards it, for what `Beams` reads later."""
 
-    __slots__ = ("_core", "has_bos", "id")
+    __slots__ = ("_core", "has_bos", "id", "inputs")
 
-    def __init__(self, core: _core.Search, has_bos: bool) -> None:
+    def __init__(self, core: _core.Search, has_bos: bool, inputs: int) -> None:
         Guard.__init__(self, "another thread is using this search")
         self._core = core
         self.has_bos = has_bos
+        self.inputs = inputs
         self.id = next(_search_ids)
 
     def read(self, field: Literal["tokens", "ids"], version: int) -> Ints:
@@ -89,6 +91,22 @@ class Beams:
         parents = self._rows[PRIVATE_PARENTS]
         targets = (parents != np.arange(len(parents))).nonzero()[0]
         return parents[targets], targets
+
+    def grid(self) -> tuple[Ints, Ints]:
+        """Lay the rows out by input, for a model that shares an encoder's output among them.
+
+        Returns:
+            `(rows, cells)`. `rows` has shape (inputs, width), and lists each input's live rows,
+            padded with valid row numbers. `cells` has each live row's place in `rows.ravel()`.
+
+        Example:
+            rows, cells = beams.grid()
+            logits = decoder(encoded, beams.last[rows])  # shape (inputs, width, V)
+            return logits.reshape(rows.size, -1)[cells]
+        """
+        inputs = self._rows[INPUTS]
+        rows, columns = rows_by_input(inputs, self._source.inputs)
+        return np.maximum(rows, 0), inputs * rows.shape[1] + columns
 
     @once
     def tokens(self) -> Ints:

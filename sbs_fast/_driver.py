@@ -34,7 +34,7 @@ class Driver:
     def __init__(self, core: _core.Search, options: Options) -> None:
         self.options = options
         self._core = core
-        self._source = Source(core, options.has_bos)
+        self._source = Source(core, options.has_bos, options.count)
         self._take_step = core.advance
         if options.constraints.grammars or options.stop_function:
             self._take_step = partial(

@@ -251,3 +251,25 @@ def test_results(search):
     assert_identical(pickle.loads(pickle.dumps(result)), result)
     with pytest.raises(dataclasses.FrozenInstanceError):
         result.tokens = None
+
+
+@pytest.mark.parametrize("search", [sbs.stochastic_beam_search, sbs.beam_search])
+def test_a_grid_holds_each_inputs_rows_even_when_some_inputs_have_ended(search):
+    encoded = np.random.default_rng(0).normal(size=(4, 5, 5))
+    shapes = set()
+
+    def on_grid(beams):
+        rows, cells = beams.grid()
+        shapes.add(rows.shape)
+        assert rows.min() >= 0 and rows.max() < len(beams)
+        assert rows.shape[1] == np.bincount(beams.input_indices).max()
+        logits = encoded[np.arange(4)[:, None], beams.last[rows]]
+        return logits.reshape(rows.size, -1)[cells]
+
+    options = {"max_length": [6, 0, 6, 2], "bos": 1, "eos": 0, "batch": 4}
+    options |= {"seed": 1} if search is sbs.stochastic_beam_search else {}
+    expected = search(
+        lambda beams: encoded[beams.input_indices, beams.last], [7, 2, 3, 9], **options
+    )
+    assert_identical(search(on_grid, [7, 2, 3, 9], **options), expected)
+    assert {inputs for inputs, _ in shapes} == {4} and len(shapes) > 2
