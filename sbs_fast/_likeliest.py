@@ -23,9 +23,14 @@ class _Keywords(Common, total=False):
     normalize: bool
 
 
-def _start(
+def _options(k: Any, common: dict[str, Any]) -> Options:
+    if not _FOR_SAMPLING.isdisjoint(common):
+        refuse_keywords(sorted(_FOR_SAMPLING.intersection(common)))
+    return Options(k, seed=0, **common)
+
+
+def _start_beam(
     k: Any,
-    is_greedy: bool = False,
     /,
     *,
     length_penalty: Any = 1.0,
@@ -33,17 +38,22 @@ def _start(
     normalize: Any = True,
     **common: Any,
 ) -> Driver:
-    if not _FOR_SAMPLING.isdisjoint(common):
-        refuse_keywords(sorted(_FOR_SAMPLING.intersection(common)))
-    options = Options(k, seed=0, **common)
+    options = _options(k, common)
     core = _core.Search.likeliest(
         options.inputs,
         _checks.real("length_penalty", length_penalty, -30, 30, "from -30 to 30"),
         _checks.flag("normalize", normalize),
-        is_greedy,
-        _core.Stopping.at_once if is_greedy else _stopping(early_stopping),
+        False,
+        _stopping(early_stopping),
     )
     return Driver(core, options)
+
+
+def _start_greedy(**common: Any) -> Driver:
+    options = _options(1, common)
+    return Driver(
+        _core.Search.likeliest(options.inputs, 1.0, True, True, _core.Stopping.at_once), options
+    )
 
 
 class BeamSearch(Search, Generic[Found]):
@@ -78,7 +88,7 @@ class BeamSearch(Search, Generic[Found]):
         batch: int | None = None,
         **common: Unpack[Common],
     ) -> None:
-        driver = _start(
+        driver = _start_beam(
             k,
             max_length=max_length,
             length_penalty=length_penalty,
@@ -116,7 +126,7 @@ class GreedySearch(Search, Generic[Found]):
     def __init__(
         self, *, max_length: PerInput[int], batch: int | None = None, **common: Unpack[Common]
     ) -> None:
-        super().__init__(_start(1, True, max_length=max_length, batch=batch, **common))
+        super().__init__(_start_greedy(max_length=max_length, batch=batch, **common))
 
     def result(self) -> Found:
         """Return the sequence of a search that is done; with `batch`, one for each input."""
@@ -176,7 +186,7 @@ def beam_search(
             takes the values for log-probabilities as they stand); and the common keywords of
             `stochastic_beam_search`.
     """
-    driver = _start(k, max_length=max_length, batch=batch, **keywords)
+    driver = _start_beam(k, max_length=max_length, batch=batch, **keywords)
     driver.run(step)
     return hypotheses_of(driver.columns(), batch)
 
@@ -206,8 +216,8 @@ def greedy_search(
 ) -> Hypotheses | HypothesisBatch:
     """Take the best token at each step until the first end token.
 
-    The arguments are those of `beam_search`, and so is the score, per token.
+    It takes the common keywords of `beam_search`. The score is the log-probability per token.
     """
-    driver = _start(1, True, max_length=max_length, batch=batch, **common)
+    driver = _start_greedy(max_length=max_length, batch=batch, **common)
     driver.run(step)
     return hypotheses_of(driver.columns(), batch)

@@ -4,6 +4,7 @@ import os
 import pickle
 import signal
 import sys
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -92,6 +93,40 @@ def test_one_for_each_input(name):
 def test_bad_outputs(output, error, message):
     with pytest.raises(error, match=message):
         sbs.stochastic_beam_search(lambda _: output, 2, max_length=3)
+
+
+@pytest.mark.parametrize(
+    "keyword", [{"early_stopping": True}, {"normalize": False}, {"length_penalty": 2}, {"k": 2}]
+)
+def test_greedy_search_refuses_the_options_of_beam_search(keyword):
+    for call in partial(sbs.greedy_search, STEP), sbs.GreedySearch:
+        with pytest.raises(TypeError, match=f"takes no keyword '{next(iter(keyword))}'"):
+            call(max_length=3, **keyword)
+
+
+ENDINGS = [({"eos": [1, 4]}, "eos has token 4"), ({"stop": [[1], [7, 2]]}, "stop has token 7")]
+
+
+@pytest.mark.parametrize(("ending", "message"), ENDINGS)
+@pytest.mark.parametrize("max_length", [1, 5, 10**9])
+def test_an_end_or_stop_token_beyond_the_vocabulary_is_named(ending, message, max_length):
+    step, options = fixed_step([0, -np.inf, 0, 0]), {"max_length": max_length, **ending}
+    for call in (
+        lambda: sbs.stochastic_beam_search(step, 2, **options),
+        lambda: sbs.beam_search(step, 2, **options),
+        lambda: sbs.greedy_search(step, **options),
+        lambda: sbs.Sampler(step, **options).draw(2),
+        lambda: sbs.AdaptiveSampler(step, **options).draw(2),
+    ):
+        with pytest.raises(ValueError, match=f"{message}.* a vocabulary of 4"):
+            call()
+
+
+def test_an_end_token_need_not_fit_every_step():
+    def step(beams):
+        return np.arange(5.0 if beams.depth == 3 else 3.0)[None]
+
+    assert sbs.greedy_search(step, max_length=9, eos=4).tokens.tolist() == [[2, 2, 2, 4]]
 
 
 def test_last_needs_bos():

@@ -55,6 +55,22 @@ Inputs::Inputs(const Options& options)
   }
 }
 
+void Inputs::check_endings_fit(std::size_t vocabulary) const {
+  const auto require_room = [&](const char* option, std::uint32_t token) {
+    if (token < vocabulary) return;
+    throw std::invalid_argument(
+        std::string(option) + " has token " + std::to_string(token) +
+        ", which no sequence can end with: the logits have a vocabulary of " +
+        std::to_string(vocabulary));
+  };
+  const Rules& rules = rules_[0];  // all inputs share these options
+  for (const std::uint32_t token : rules.end_tokens.all()) require_room("eos", token);
+  if (!rules.stop_sequences) return;
+  for (std::size_t depth = 0; depth < rules.stop_sequences->depth(); ++depth) {
+    require_room("stop", rules.stop_sequences->base().highest_token(depth));
+  }
+}
+
 std::uint32_t Inputs::longest() const {
   std::uint32_t longest = 0;
   for (std::size_t i = 0; i < count_; ++i) longest = std::max(longest, (*this)[i].max_length);

@@ -59,6 +59,9 @@ class Inputs {
   // The most tokens that any sequence can have.
   std::uint32_t longest() const;
 
+  // Throws unless rows of this size have room for every token of `eos` and `stop`.
+  void check_endings_fit(std::size_t vocabulary) const;
+
   Inputs with_k(PerInput<std::uint32_t> k) const {
     Inputs changed = *this;
     changed.k_ = std::move(k);

@@ -51,6 +51,7 @@ std::span<const std::int64_t> Search::ids() {
 void Search::advance(const Logits& logits, const StopFunction& stop) {
   if (done_) throw std::logic_error("the search is done");
   if (version_ == 0) form_groups(logits.first.size);
+  check_vocabulary(logits);
   // Truncating a row can take as much memory as reading dozens.
   most_logits_ =
       std::max(most_logits_, std::max<std::size_t>(rows().size(), 64) * logits.first.size);
@@ -68,6 +69,7 @@ void Search::cut_off() {
 bool Search::run_natively(const NativeRun& run) {
   if (done_) return true;
   if (version_ > 0) throw std::logic_error("a native step must run the whole search");
+  inputs_.check_endings_fit(run.step.vocab_size);
   std::optional<Groups> groups = decode_natively(inputs_, make_group_, run, team());
   if (!groups) return false;
   most_prefixes_ = SIZE_MAX;  // unknown
@@ -84,6 +86,15 @@ std::vector<Outcome> Search::outcomes() const {
     for (std::size_t i = 0; i < group->inputs().size(); ++i) outcomes.push_back(group->outcome(i));
   }
   return outcomes;
+}
+
+// The vocabulary may change from step to step, so an end token has some steps in which to appear.
+// The sizes of ragged rows depend on what was drawn, and prove nothing.
+void Search::check_vocabulary(const Logits& logits) {
+  constexpr std::uint32_t kPatience = 32;
+  if (version_ == 0) steps_to_fit_ = std::min(inputs_.longest(), kPatience);
+  widest_row_ = std::max(widest_row_, logits.ragged ? kMostColumns : logits.first.size);
+  if (depth() + 1 == steps_to_fit_) inputs_.check_endings_fit(widest_row_);
 }
 
 // Large enough that an input costs little, and small enough for threads to share a step.

@@ -43,6 +43,7 @@ class Search {
   std::vector<Outcome> outcomes() const;
 
  private:
+  void check_vocabulary(const Logits&);
   void form_groups(std::size_t row_size);
   Team& team();
   void note_change(bool is_done);
@@ -55,6 +56,7 @@ class Search {
   std::size_t most_prefixes_ = 0, most_logits_ = 0;  // of a step
   std::vector<std::int64_t> ids_;                    // as last read
   std::size_t ids_depth_ = 0;
+  std::size_t widest_row_ = 0, steps_to_fit_ = 0;
   std::size_t version_ = 0;
   bool done_ = true;
 };
