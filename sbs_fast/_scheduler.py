@@ -4,6 +4,7 @@ import heapq
 import logging
 import math
 import operator
+import sys
 import threading
 import time
 from collections import OrderedDict
@@ -12,6 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
+from . import _search
 from ._beams import Beams
 from ._engine import Engine
 from ._forks import now_and_after_forks
@@ -44,6 +46,12 @@ class _Job:
 
     def due_time(self) -> float:
         return -math.inf if self.future.cancelled() else self.deadline
+
+
+def _program_has_failed() -> bool:
+    """Whether an exception or Ctrl-C has ended the main thread, which now waits for the others."""
+    has_traceback = hasattr(sys, "last_exc" if sys.version_info >= (3, 12) else "last_value")
+    return has_traceback and not threading.main_thread().is_alive()
 
 
 class Scheduler:
@@ -84,14 +92,12 @@ class Scheduler:
                     f"a batcher holds at most {MOST_REQUESTS:,} open requests; wait for some, or "
                     "use map, which submits them as they are needed"
                 )
-            is_used = search.max_length > 0 and (search.done or search.beams.depth > 0)
-            if is_used or key in self._open:
-                raise ValueError("this search has been used; make a new one for each request")
             if self._thread is None:
                 thread = threading.Thread(target=self._work, name="sbs_fast.Batcher")
                 thread.start()
                 self._thread_ended = threading.Event()
                 self._thread = thread
+            _search.claim(search)
             if timeout < math.inf:
                 heapq.heappush(self._alarms, (job.deadline, key))
             self._open[key] = job
@@ -119,6 +125,8 @@ class Scheduler:
                 return  # Ctrl-C cut its start short
         while True:
             try:
+                if _program_has_failed():
+                    self.close(cancel=True)
                 self._sweep()
                 if not self._admit():
                     return
@@ -213,6 +221,7 @@ class Scheduler:
             failure = error if failure is None else failure
         with self._lock:
             del self._open[id(job.search)]
+        _search.release(job.search)
         try:
             if not job.future.set_running_or_notify_cancel():
                 return

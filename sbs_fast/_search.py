@@ -1,5 +1,6 @@
 """What the searches share for callers who own the loop."""
 
+import threading
 from typing import Any
 
 from ._beams import Beams
@@ -11,6 +12,7 @@ class Search:
 
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
+        self._claim = threading.Lock()  # held while a batcher has the search
         driver.current_beams()  # so that no two threads race for the first
 
     @property
@@ -53,3 +55,16 @@ class Search:
         Inputs that have ended keep their results.
         """
         self._driver.cut_off()
+
+
+def claim(search: Search) -> None:
+    """Reserve a new search for one request, until `release`."""
+    if search._claim.acquire(blocking=False):
+        if search.max_length == 0 or not (search.done or search.beams.depth):
+            return
+        release(search)
+    raise ValueError("this search has been used; make a new one for each request")
+
+
+def release(search: Search) -> None:
+    search._claim.release()

@@ -9,7 +9,7 @@ import time
 from concurrent.futures import CancelledError, Future, wait
 
 import pytest
-from support import assert_identical, output_of
+from support import assert_identical, output_of, run_python
 from table_engine import (
     PATIENCE,
     alone,
@@ -103,6 +103,47 @@ def test_a_program_that_never_closes_finishes_its_requests_and_exits():
         future.add_done_callback(lambda done: print(done.result().lengths))
     """
     assert output_of(code) == "[5000 5000]"
+
+
+@pytest.mark.parametrize(
+    ("ending", "message"),
+    [
+        ("raise KeyError", "KeyError"),
+        ("signal.raise_signal(signal.SIGINT)", "KeyboardInterrupt"),
+        ("interrupt_soon(); futures[0].result()", "KeyboardInterrupt"),
+        ("interrupt_soon()", "KeyboardInterrupt"),  # while the exit waits for the requests
+    ],
+)
+def test_a_program_that_fails_without_closing_exits(ending, message):
+    code = f"""
+        import os, signal, threading, numpy as np, sbs_fast as sbs
+        class Engine:
+            prepare = release = lambda *_: None
+            step = lambda self, requests, beams: [np.zeros((len(each), 3)) for each in beams]
+        def interrupt_soon():
+            threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.alarm({PATIENCE})
+        batcher = sbs.Batcher(Engine(), max_rows=2)
+        futures = [batcher.submit(0, sbs.BeamSearch(2, max_length=10**9)) for _ in range(5)]
+        {ending}
+    """
+    process = run_python(code)
+    assert process.returncode in (0, 1, -signal.SIGINT) and message in process.stderr
+
+
+def test_a_search_belongs_to_the_first_batcher_that_accepts_it(engine):
+    engine.gate.clear()
+    search, closed = mixed(3), sbs.Batcher(engine)
+    closed.close()
+    with pytest.raises(RuntimeError, match="closed"):
+        closed.submit(3, search)
+    with sbs.Batcher(engine) as first, sbs.Batcher(engine) as second:
+        future = first.submit(3, search)
+        with pytest.raises(ValueError, match="has been used"):
+            second.submit(5, search)
+        engine.gate.set()
+    assert_identical(future.result(0), alone(3, mixed(3)))
 
 
 def test_ctrl_c_in_close_still_waits_for_the_call_under_way(engine):
