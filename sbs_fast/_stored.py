@@ -1,11 +1,14 @@
 """Saves and opens the .npz files that docs/formats.md describes."""
 
 import contextlib
+import hashlib
 import io
 import os
 import secrets
+import stat
 import zipfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -19,6 +22,7 @@ Arrays: TypeAlias = dict[str, NDArray[Any]]
 Loaded = TypeVar("Loaded")
 
 _LABELS = "kind.npy", "version.npy"
+_DIGEST = "sha256"
 
 
 def save(path: AnyPath, kind: str, version: int, arrays: dict[str, Any]) -> None:
@@ -26,8 +30,8 @@ def save(path: AnyPath, kind: str, version: int, arrays: dict[str, Any]) -> None
     target = Path(path).resolve()
     draft = target.with_name(f".{secrets.token_hex(8)}.partial")
     try:
-        with draft.open("xb") as file:
-            np.savez(file, kind=kind, version=version, **arrays)
+        with open(draft, "xb", opener=partial(_create_like, target)) as file:
+            np.savez(file, kind=kind, version=version, **{_DIGEST: _digest_of(arrays)}, **arrays)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
@@ -58,6 +62,9 @@ def load(path: AnyPath, kind: str, version: int, build: Callable[[Arrays], Loade
             names = set(archive.namelist()).difference(_LABELS)
             arrays = {name.removesuffix(".npy"): _read(archive, name) for name in names}
     with blaming(path, kind):
+        # Earlier releases wrote no digest, so `build` checks the arrays all the same.
+        if _DIGEST in arrays and arrays.pop(_DIGEST).item() != _digest_of(arrays):
+            raise ValueError("the arrays are not those that were saved")
         return build(arrays)
 
 
@@ -66,8 +73,37 @@ def blaming(path: AnyPath, kind: str) -> Iterator[None]:
     """Put down to the file what goes wrong while its arrays are used."""
     try:
         yield
-    except (KeyError, TypeError, ValueError) as error:
+    except (LookupError, TypeError, ValueError) as error:
         raise _damaged(path, kind) from error
+
+
+def _create_like(old: Path, path: str, flags: int) -> int:
+    """Create a file with the permissions of the one that it is to replace, if there is one."""
+    if not old.exists():
+        return os.open(path, flags, 0o666)
+    descriptor = os.open(path, flags, 0o600)
+    copy_permissions(old, Path(path))
+    return descriptor
+
+
+def copy_permissions(old: Path, new: Path) -> None:
+    """Give `new` the owner, group and mode of `old`, as far as this user may."""
+    status = old.stat()
+    for owner, group in (-1, status.st_gid), (status.st_uid, -1):
+        with contextlib.suppress(OSError):
+            os.chown(new, owner, group)
+    lost_rights = 0 if new.stat().st_gid == status.st_gid else stat.S_IRWXG
+    with contextlib.suppress(OSError):  # some file systems have no modes
+        new.chmod(stat.S_IMODE(status.st_mode) & ~lost_rights)
+
+
+def _digest_of(arrays: dict[str, Any]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(arrays):
+        array = np.asarray(arrays[name], order="C")
+        digest.update(f"{name} {array.dtype.str} {array.shape}".encode())
+        digest.update(array)
+    return digest.hexdigest()
 
 
 def _damaged(path: AnyPath, kind: str) -> ValueError:

@@ -71,6 +71,8 @@ class Trie:
         """Open what `save` wrote. A damaged or newer file raises `ValueError`."""
 
         def build(arrays: _stored.Arrays) -> Trie:
+            if any(array.dtype.kind not in "iu" for array in arrays.values()):
+                raise TypeError("a trie is made of integers")
             removed = Flat(arrays.pop("removed_tokens"), arrays.pop("removed_starts"))
             base = _from_storage(arrays)
             return base._without(removed) if len(removed.tokens) else base

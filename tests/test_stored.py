@@ -87,3 +87,22 @@ def test_a_save_that_fails_leaves_the_old_file(tmp_path, monkeypatch):
         sbs.Trie(ITEMS).save(tmp_path / "trie")
     assert os.listdir(tmp_path) == ["trie"]
     assert len(sbs.Trie.load(tmp_path / "trie")) == 1
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o666, 0o400])
+def test_a_save_keeps_the_mode_and_never_shows_more(tmp_path, mode, monkeypatch):
+    path, while_writing = tmp_path / "file", []
+    monkeypatch.setattr(os, "fsync", lambda file: while_writing.append(os.fstat(file).st_mode))
+    for stored in sbs.Trie(ITEMS), sbs.Sampler(print, max_length=3):
+        path.touch()
+        path.chmod(mode)
+        stored.save(path)
+        assert path.stat().st_mode & 0o777 == while_writing[-1] & 0o777 == mode
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_a_save_keeps_the_owner_and_the_group(tmp_path):
+    (path := tmp_path / "trie").touch()
+    os.chown(path, 123, 456)
+    sbs.Trie(ITEMS).save(path)
+    assert (path.stat().st_uid, path.stat().st_gid) == (123, 456)
