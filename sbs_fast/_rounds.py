@@ -16,6 +16,7 @@ from ._forks import now_and_after_forks
 from ._locks import Guard, holding
 from ._native import NativeStep
 from ._options import Options, PerInput
+from ._restore import restore
 from ._saved_sampler import Progress
 from ._stacked import samples_of
 from ._stored import AnyPath
@@ -32,6 +33,10 @@ _LATER_DRAW = (
 _PASSED_OVER = (
     "iteration or collect has passed over a draw, so the number of draws depends on what was drawn "
     "and the weights would be biased; take a fixed number with draw"
+)
+_CHANGED_MODEL = (
+    "the model or the constraint has changed since this sampler's earlier draws, so the draws "
+    "follow no one distribution and have no weights; start a new Sampler"
 )
 
 
@@ -74,7 +79,7 @@ class Rounds:
         _saved_sampler.save(path, self._options, self._max_rows, progress)
 
     def resume(self, progress: Progress) -> None:
-        self._core = _core.Rounds.restore(self._options.inputs, progress.draws)
+        self._core = restore(self._options, progress)
         self._given, self._has_passed_over = progress.given, progress.has_passed_over
 
     def draw(self, n: PerInput[int], convert: Callable[[Any], Output]) -> Output:
@@ -142,7 +147,10 @@ class Rounds:
 
     def _samples(self, begin: int | Ints, end: int | Ints, reasons: list[str | None] | None) -> Any:
         with holding(self._growing):
-            found = self._core.results(begin, end)
+            found, changed = self._core.results(begin, end), self._core.changed_inputs()
+        for index in changed:
+            reasons = reasons or [None] * self._options.count
+            reasons[index] = _CHANGED_MODEL
         columns = Columns(**found, seeds=self._options.seeds, why_no_weights=reasons)
         return samples_of(columns, self._options.batch)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, Generic, Unpack, cast, overload
 
-from . import _checks, _core, _saved_sampler, _stored
+from . import _checks, _core, _saved_sampler
 from ._arrays import Floats, Ints
 from ._beams import StepFunction
 from ._collector import Key
@@ -127,14 +127,14 @@ class Sampler(Generic[Sampled, Mass]):
 
         Args:
             path: What `save` wrote.
-            step: The model. Draws stay distinct even if its logits have changed.
+            step: The model. Draws stay distinct even if its logits have changed, but reading
+                weights raises once a round finds that they differ by more than rounding.
             **objects: Those of `state`, `constraint` and a `stop` function that the run had, since
                 a file cannot hold them. `threads` and `max_rows` may be given too.
         """
         saved = _saved_sampler.load(path)
         sampler: Sampler[Any, Any] = Sampler(step, **saved.keywords_with(objects))
-        with _stored.blaming(path, "sampler"):
-            sampler._rounds.resume(saved.progress)
+        sampler._rounds.resume(saved.progress)
         return sampler
 
     @property

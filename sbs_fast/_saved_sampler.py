@@ -4,13 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _core, _penalties, _stops, _stored
+from . import _checks, _core, _penalties, _stops, _stored
 from ._options import Options
 from ._stored import AnyPath, Arrays
 
 _FORMAT = "sampler", 1
 _NUMBERS = ("max_length", "min_length", "temperature", "top_k", "top_p", "min_p")
 _FREE = ("threads", "max_rows")  # which change no draw
+_OBJECTS = {"state", "constraint", "stop"}
 
 
 class Progress(NamedTuple):
@@ -94,9 +95,35 @@ def _read(arrays: Arrays) -> Saved:
         keywords["stop"] = _stops.from_arrays(stop)
     if penalties := group("penalties"):
         keywords["penalties"] = _penalties.from_arrays(penalties)
-    given = run["given"] if run["given"].ndim else int(run["given"])
-    progress = Progress(draws, given, bool(run["has_passed_over"]))
-    return Saved(keywords, run["objects"].tolist(), progress)
+    given = run["given"] if run["given"].ndim else run["given"].item()
+    draws.setdefault(
+        "changed", np.zeros(len(keywords["seed"]) if "batch" in keywords else 1, np.uint8)
+    )
+    saved = Saved(
+        keywords, run["objects"].tolist(), Progress(draws, given, run["has_passed_over"].item())
+    )
+    _check(saved)
+    return saved
+
+
+def _check(saved: Saved) -> None:
+    """Raise now, while any fault is the file's and not that of the caller's objects."""
+    keywords, (draws, given, has_passed_over) = dict(saved.keywords), saved.progress
+    conditioned = _checks.flag("conditioned", keywords.pop("conditioned"))
+    max_rows = keywords.pop("max_rows", 2**63)
+    options = Options(1, conditioned, **keywords)
+    _checks.integer("max_rows", max_rows, max(options.count, 1), 2**63)
+    _checks.flag("has_passed_over", has_passed_over)
+    _checks.per_input("given", given, options.batch, _draws_given, np.int64)
+    if not isinstance(saved.objects, list) or not _OBJECTS.issuperset(saved.objects):
+        raise ValueError(f"a sampler has no such objects as {saved.objects}")
+    rounds, found = _core.Rounds.restore(options.inputs, draws), np.diff(draws["leaf_starts"])
+    if (given > found)[rounds.results(found, found)["thresholds"] > -np.inf].any():
+        raise ValueError("more draws were given than found, though some are left")
+
+
+def _draws_given(name: str, value: Any) -> int:
+    return _checks.integer(name, value, 0, 2**62)
 
 
 def _afresh(seed: int, salt: list[int]) -> int:

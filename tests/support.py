@@ -180,6 +180,14 @@ def assert_mean(estimates, truth):
     assert abs(np.mean(estimates) - truth) < 4 * stats.sem(estimates)
 
 
+def rewritten(path, target, **changes):
+    """Save an archive again with changed arrays, and no digest. A name has __ for each dot."""
+    with np.load(path) as archive:
+        arrays = {name: array for name, array in archive.items() if name != "sha256"}
+    np.savez(target, **arrays | {name.replace("__", "."): new for name, new in changes.items()})
+    return target
+
+
 def run_python(code, *, cwd=None, **environment):
     return subprocess.run(
         [sys.executable, "-c", textwrap.dedent(code)],

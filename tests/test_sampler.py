@@ -64,7 +64,7 @@ def test_a_tiny_remaining_mass_is_accurate():
 
 @pytest.mark.parametrize("options", [{}, {"top_k": 3}])
 @pytest.mark.parametrize("noise", [1e-6, 3.0])
-def test_draws_stay_distinct_when_the_model_wavers(noise, options):
+def test_draws_stay_distinct_when_the_model_wavers(noise, options, tmp_path):
     rng = np.random.default_rng(0)
 
     def wavering(beams):
@@ -77,7 +77,12 @@ def test_draws_stay_distinct_when_the_model_wavers(noise, options):
         return sbs.Step(logits, done=(rng.random(len(beams)) < 0.01) & (beams.depth > 1))
 
     sampler = sbs.Sampler(wavering, max_length=4, seed=1, **options)
-    drawn = [sequence for _ in range(500) for sequence in tuples(sampler.draw(4))]
+    drawn = []
+    for number in range(500):
+        drawn += tuples(sampler.draw(4))
+        if number % 20 == 0:  # whatever such a model leaves must pass a file's checks
+            sampler.save(tmp_path / "run")
+            sampler = sbs.Sampler.load(tmp_path / "run", wavering)
     assert sampler.exhausted
     assert len(drawn) == len(set(drawn)) > 20
     if noise < 1:
@@ -165,15 +170,15 @@ def test_nothing_more_comes_through_a_token_that_is_masked_later(depth, mask):
     assert sorted(rest) == sorted(s for s in everything[40:] if s[depth] != banned[0])
 
 
-def test_a_prefix_that_is_masked_later_is_a_dead_end_of_what_was_left():
+def test_a_prefix_that_is_masked_later_is_a_dead_end():
     rows = log([[1, 0], [0.6, 0.4]])
     sampler = sbs.Sampler(lambda beams: rows[[beams.depth]], max_length=2, seed=0)
     first = sampler.draw(1)
     rows[0] = -np.inf
     assert (len(sampler.draw(5)), sampler.samples.dead_ends) == (0, 1)
-    assert sbs.estimate(sampler.samples, [1], "normalized") == pytest.approx(
-        np.exp(first.log_probs)
-    )
+    assert sampler.samples.log_probs == first.log_probs and sampler.remaining_mass == 0
+    with pytest.raises(ValueError, match="has changed"):
+        sbs.estimate(sampler.samples, [1], "normalized")
 
 
 @pytest.mark.parametrize("constrained", [False, True])

@@ -13,6 +13,7 @@ from support import (
     fixed_step,
     output_of,
     random_model,
+    rewritten,
     run_python,
     step_of,
     tree_law_pvalue,
@@ -154,12 +155,6 @@ def test_a_run_killed_during_a_save_resumes_on_other_logits_with_nothing_repeate
     assert len(before) == 200 and after[:200] == before and len(after) == len(set(after)) == 4**5
 
 
-def rewritten(path, target, **changes):
-    with np.load(path) as arrays:
-        np.savez(target, **(dict(arrays) | {k.replace("__", "."): v for k, v in changes.items()}))
-    return target
-
-
 def test_under_another_version_of_the_noise_the_law_holds(tmp_path):
     tree = reference.Tree(random_model(3, seed=5), 3, eos=[0])
     sampler = sbs.Sampler(step_of(tree), max_length=3, eos=0, batch=20_000, seed=1)
@@ -184,7 +179,7 @@ def test_a_sampler_of_version_1_opens():
     ("changes", "message"),
     [
         ({"version": 2}, "from a newer sbs_fast"),
-        ({"tree__parents": np.full(999, 500)}, "is damaged"),
+        ({"tree__parents": np.full(999, 500, np.uint32)}, "is damaged"),
         ({"tree__leaf_nodes": np.full(999, 10**6)}, "is damaged"),
         ({"tree__node_starts": np.array([0, 5])}, "is damaged"),
         ({"tree__masses": np.empty(0)}, "is damaged"),

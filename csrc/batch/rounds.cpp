@@ -10,6 +10,7 @@ Rounds::Rounds(Inputs inputs) : inputs_(std::move(inputs)) {
 }
 
 Rounds::Rounds(Inputs inputs, const StoredDraws& draws) : inputs_(std::move(inputs)) {
+  draws.check(inputs_.size());
   trees_.reserve(inputs_.size());
   for (std::size_t i = 0; i < inputs_.size(); ++i) trees_.emplace_back(draws, i);
 }

@@ -54,6 +54,14 @@ py::array_t<double> masses_after(const Rounds& rounds, py::handle draws) {
   return masses;
 }
 
+std::vector<std::size_t> changed_inputs(const Rounds& rounds) {
+  std::vector<std::size_t> inputs;
+  for (std::size_t i = 0; i < rounds.trees().size(); ++i) {
+    if (rounds.trees()[i].has_changed_model()) inputs.push_back(i);
+  }
+  return inputs;
+}
+
 py::dict store(const Rounds& rounds) {
   StoredDraws draws;
   for (const DrawnTree& tree : rounds.trees()) tree.store(draws);
@@ -66,7 +74,9 @@ py::dict store(const Rounds& rounds) {
 std::unique_ptr<Rounds> restore(Inputs inputs, const py::dict& columns) {
   StoredDraws draws;
   draws.for_columns([&]<class T>(const char* name, std::vector<T>& column) {
-    column = vector_of(DenseArray<T>(py::object(columns[name])));
+    const py::object given = columns[name];
+    require(py::isinstance<py::array_t<T>>(given), "a column has the wrong dtype");
+    column = vector_of(DenseArray<T>(given));
   });
   return std::make_unique<Rounds>(std::move(inputs), draws);
 }
@@ -105,6 +115,7 @@ void bind_rounds(py::module_& module) {
             return rounds.has_more_than(counts(rounds, draws));
           },
           "draws"_a)
+      .def("changed_inputs", &changed_inputs)
       .def("masses_after", &masses_after, "draws"_a)
       .def(
           "found",

@@ -66,6 +66,10 @@ void bind_trie(py::module_& module) {
       .def("storage", &storage)
       .def("without", &without)
       .def("contains", &contains)
+      .def("has_prefix",
+           [](const TrieView& trie, const DenseArray<std::uint32_t>& tokens) {
+             return trie.has_prefix(span_of(tokens));
+           })
       .def("locate", &locate)
       .def(
           "list",

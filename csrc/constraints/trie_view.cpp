@@ -86,6 +86,15 @@ std::uint32_t TrieView::find(Node node, std::uint32_t token) const {
   return index - static_cast<std::uint32_t>(gap - all.gaps_.begin());
 }
 
+bool TrieView::has_prefix(std::span<const std::uint32_t> tokens) const {
+  for (Node node = Trie::kRoot; const std::uint32_t token : tokens) {
+    const std::uint32_t index = find(node, token);
+    if (index == children(node).size()) return false;
+    node = children(node)[index];
+  }
+  return true;
+}
+
 Values TrieView::gather(Node node, Values row, Buffer<double>& memory) const {
   const Children all = children(node);
   auto* const out = reinterpret_cast<std::byte*>(memory.room_for(all.size()));

@@ -50,6 +50,9 @@ class TrieView {
   // Which of the node's children has `token`; their number if none does.
   std::uint32_t find(Node node, std::uint32_t token) const;
 
+  // Whether any sequence starts with these tokens.
+  bool has_prefix(std::span<const std::uint32_t> tokens) const;
+
   // The logits of the node's children, in their order.
   Values gather(Node node, Values row, Buffer<double>& memory) const;
 

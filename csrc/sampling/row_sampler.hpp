@@ -56,6 +56,12 @@ class RowSampler {
   void remove(std::uint32_t index, SamplingScratch&);
   void remove_all(const Taken& indices, SamplingScratch&);
 
+  // Whether a child is neither masked nor taken. Truncation may still have cut it.
+  bool allows(std::uint32_t index) const {
+    if (index == kForbidden) return !row.forbidden.empty();
+    return index < row.values.size && !row.taken.has(index) && row[index] >= row.floor;
+  }
+
   double log_prob(std::uint32_t index) const {
     return index == kForbidden ? forbidden_log_prob_ : normalizer_.log_prob(row[index], softmax_);
   }

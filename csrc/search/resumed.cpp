@@ -15,6 +15,7 @@ class ResumedGroup::ResumedMerge final : public StochasticMerge<ResumedMerge> {
       : StochasticMerge(group, beam, logits, team, workspace),
         earlier_(group.earlier_[beam.input]),
         traces_(group.traces_),
+        drift_(group.drifts_[beam.input]),
         resumed_(group) {}
 
   void append_next_beam(const Beam& beam) {
@@ -56,8 +57,11 @@ class ResumedGroup::ResumedMerge final : public StochasticMerge<ResumedMerge> {
   }
 
   void visit(std::uint32_t place) {
-    const bool was_passed = StochasticMerge::reads_row(place) && drawn_at(place) != kNoNode;
-    was_passed ? offer_again(place) : StochasticMerge::visit(place);
+    const NodeId drawn = parents_.is_live(place) ? drawn_at(place) : kNoNode;
+    if (drawn == kNoNode) return StochasticMerge::visit(place);
+    if (!is_done(place)) return offer_again(place);
+    if (earlier_.child_count(drawn) > 0) drift_.add(0, -kInfinity, 1);  // it used to go on
+    StochasticMerge::visit(place);
   }
 
   void take(const Offer& offer) {
@@ -67,8 +71,29 @@ class ResumedGroup::ResumedMerge final : public StochasticMerge<ResumedMerge> {
 
   [[gnu::noinline]] void offer_again(std::uint32_t place) {
     const NodeId parent = drawn_at(place);
+    measure_drift(parents_[place], parent);
     offer_group(place, earlier_.first_child(parent));
     compete({earlier_.next_gumbel(parent), place, earlier_.child_count(parent)});
+  }
+
+  // The first few children stand for the row, since listing a wide one in each round would be slow.
+  void measure_drift(const Prefix& parent, NodeId drawn) {
+    constexpr std::uint32_t kCompared = 7;
+    if (earlier_.first_child(drawn) == kNoNode) return;
+    SampledRow& row = workspace_.sampled.rows.acquire();
+    if (const char* fault = open(parent, row, workspace_)) throw InvalidRow(parent.row, fault);
+    const RowSampler& sampler = row.children.sampler;
+    for (std::uint32_t draw = 0; draw < std::min(earlier_.child_count(drawn), kCompared); ++draw) {
+      const Node& child = earlier_.history()[earlier_.child(drawn, draw)];
+      const bool is_forbidden = child.token == kForbidden;
+      // One token that crosses the cut can change that child's probability by any factor.
+      if (is_forbidden && input_.rules->truncation.any()) continue;
+      const std::uint32_t index =
+          is_forbidden ? kForbidden : shaper_.index_of(parent.state, child.token);
+      drift_.add(child.token_log_prob, sampler.allows(index) ? sampler.log_prob(index) : -kInfinity,
+                 input_.rules->softmax.temperature);
+    }
+    release(row);
   }
 
   // No member of a group was drawn before its head, so ties still go to the earlier draw.
@@ -93,7 +118,9 @@ class ResumedGroup::ResumedMerge final : public StochasticMerge<ResumedMerge> {
     traces_.push_back({.draw = offer.draw, .drawn = offer.drawn, .is_masked = is_masked});
     const std::uint32_t index = is_masked ? kForbidden : shaper_.index_of(parent.state, node.token);
     choices_.push_back({offer.score, node.token_log_prob, offer.parent, index});
-    if (is_masked) end_newest(earlier_.share_left(offer.drawn));
+    if (!is_masked) return;
+    drift_.add(node.token_log_prob, -kInfinity, 1);
+    end_newest(earlier_.share_left(offer.drawn));
   }
 
   [[gnu::noinline]] void take_first_new(const Offer& offer) {
@@ -123,6 +150,7 @@ class ResumedGroup::ResumedMerge final : public StochasticMerge<ResumedMerge> {
 
   const DrawnTree& earlier_;
   Column<DrawnTree::Trace>& traces_;
+  Drift& drift_;
   ResumedGroup& resumed_;
   std::vector<std::pair<std::size_t, double>> new_dead_ends_;  // a choice's number, and its share
 };
@@ -130,6 +158,7 @@ class ResumedGroup::ResumedMerge final : public StochasticMerge<ResumedMerge> {
 Prefix ResumedGroup::root_of(const Input& input) {
   traces_.resize(history_.size());
   traces_.push_back({.drawn = DrawnTree::kRoot});
+  drifts_.resize(inputs_.size() + 1);
   const double gumbel = earlier_[inputs_.size()].best_left(DrawnTree::kRoot);
   return {.score = gumbel, .noise = Noise::of_root(input.seed)};
 }
@@ -171,6 +200,7 @@ void ResumedGroup::hand_over() const {
   std::vector<NodeId> places(history_.size(), kNoNode);
   for (std::size_t input = 0; input < inputs_.size(); ++input) {
     earlier_[input].absorb(outcome(input), traces_, places);
+    if (drifts_[input].exceeds_rounding()) earlier_[input].note_changed_model();
   }
 }
 

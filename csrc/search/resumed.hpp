@@ -1,6 +1,7 @@
 // A round of a sampler: stochastic beam search over what earlier rounds have left.
 #pragma once
 
+#include "search/drift.hpp"
 #include "search/siblings.hpp"
 #include "search/stochastic.hpp"
 
@@ -25,6 +26,7 @@ class ResumedGroup final : public StochasticGroup {
 
   const std::span<DrawnTree> earlier_;
   Column<DrawnTree::Trace> traces_;  // one for each node of the history
+  std::vector<Drift> drifts_;        // by input
 };
 
 }  // namespace sbs

@@ -92,16 +92,21 @@ class StochasticGroup::StochasticMerge : protected Merge<Source, SampledRow> {
     return parents_.is_live(place) && !this->is_done(place);
   }
 
-  void read(const Prefix& parent, SampledRow& row, Workspace& own) {
+  // Returns what is wrong with the row, if anything.
+  const char* open(const Prefix& parent, SampledRow& row, Workspace& own) {
     RowSampler& sampler = row.children.sampler;
     const Rules& rules = *input_.rules;
-    const auto open = [&] {
+    const auto scan = [&] {
       return sampler.open(rules.softmax, rules.truncation, own.sampling, this->team_.workers);
     };
-    row.fault = shaper_.shape(parent, shaper_.for_sampling(), sampler.row, own.shaping, open);
+    return shaper_.shape(parent, shaper_.for_sampling(), sampler.row, own.shaping, scan);
+  }
+
+  void read(const Prefix& parent, SampledRow& row, Workspace& own) {
+    row.fault = open(parent, row, own);
     if (row.fault) return;
     source().start(parent, row.children, own);
-    row.dead_end = sampler.empty();
+    row.dead_end = row.children.sampler.empty();
     if (!row.dead_end) draw(row, own);
   }
 

@@ -28,13 +28,17 @@ class DrawnTree {
 
   explicit DrawnTree(std::uint64_t seed);
 
-  // Throws if the columns are not whole.
+  // From columns that have passed their `check`.
   DrawnTree(const StoredDraws&, std::size_t input);
   void store(StoredDraws&) const;
 
   // Adds a finished round's leaves, or throws and changes nothing. `places` has kNoNode for each
   // of this input's nodes in the round's history, and is overwritten.
   void absorb(const Outcome& round, std::span<const Trace> traces, std::span<NodeId> places);
+
+  // Whether the draws come from more than one distribution, so that they have no weights.
+  bool has_changed_model() const { return has_changed_model_; }
+  void note_changed_model() { has_changed_model_ = true; }
 
   const History& history() const { return history_; }
   std::span<const Leaf> leaves() const { return leaves_; }
@@ -52,6 +56,7 @@ class DrawnTree {
   double next_gumbel(NodeId id) const { return branches_[id].next_gumbel; }
   double next_share(NodeId id) const { return branches_[id].next_share; }
 
+  NodeId child(NodeId parent, std::uint32_t draw) const;
   std::uint32_t draw(NodeId id) const { return branches_[id].draw; }
   std::uint32_t child_count(NodeId id) const { return branches_[id].child_count; }
   bool has_forbidden_child(NodeId id) const { return branches_[id].has_forbidden_child; }
@@ -109,7 +114,6 @@ class DrawnTree {
   }
 
   double mass_in_group(NodeId id) const { return id == kNoNode ? 0 : branches_[id].mass_in_group; }
-  NodeId child(NodeId parent, std::uint32_t draw) const;
   void reserve(std::size_t nodes, std::size_t leaves);
   NodeId add_child(NodeId parent, Node node, const Trace&);
   void add_leaf(Leaf leaf, NodeId id, bool is_masked);
@@ -123,6 +127,7 @@ class DrawnTree {
   std::vector<double> masses_;    // of each leaf and all that follow it
   std::vector<NodeId> stale_;     // earlier nodes whose groups the round being absorbed changes
   mutable std::unordered_map<NodeId, WideRow> wide_rows_;
+  bool has_changed_model_ = false;
 };
 
 }  // namespace sbs

@@ -11,7 +11,10 @@ struct StoredDraws {
   std::vector<std::uint32_t> parents, leaf_nodes;
   std::vector<std::int32_t> tokens;
   std::vector<double> token_log_probs, next_gumbels, next_shares, gumbels, log_probs, masses;
-  std::vector<std::uint8_t> closed, endings;
+  std::vector<std::uint8_t> closed, endings, changed;
+
+  // Throws unless they are the whole trees of this many inputs.
+  void check(std::size_t inputs) const;
 
   template <class Visit>
   void for_columns(const Visit& visit) {
@@ -28,6 +31,7 @@ struct StoredDraws {
     visit("gumbels", gumbels);
     visit("log_probs", log_probs);
     visit("masses", masses);
+    visit("changed", changed);
   }
 };
 
