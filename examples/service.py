@@ -1,7 +1,8 @@
 """An asyncio service whose requests share one system prompt, which is computed once.
 
 Each line that a client sends is a question, and gets distinct answers as JSON. The program serves
-a few clients of its own on the loopback address, and ends. It needs tokenizers, and no torch.
+a few clients of its own on the loopback address, and ends.
+It needs `pip install ".[onnxruntime,tokenizers]"`, and no torch.
 
     python -m sbs_fast export HuggingFaceTB/SmolLM2-135M-Instruct smollm2-int8 --int8
     python examples/service.py smollm2-int8
