@@ -9,7 +9,7 @@ pytest.importorskip("transformers")
 import torch
 from torch_checks import START, assert_scored_right, padded, tiny_t5
 
-from sbs_fast.adapters.transformers import model_step
+from sbs_fast.adapters.transformers import generate, model_step
 
 SOURCES = [[5, 6, 7], [8, 9, 4], [7, 7, 3]]
 
@@ -33,3 +33,12 @@ def test_a_target_prefix_is_continued_as_by_generate():
     ours = sbs.greedy_search(model_step(model, **inputs), max_length=1)
     best = theirs.logits[0].log_softmax(-1).max().item()
     assert ours.log_probs[0] == pytest.approx(best, abs=1e-5)
+
+
+@pytest.mark.xfail(strict=True, reason="the custom loop must pass as_given=True to ModelStep")
+def test_the_custom_loop_keeps_the_start_token_that_generate_was_given():
+    model = tiny_t5("t5")
+    options = {"input_ids": torch.tensor(SOURCES), "decoder_start_token_id": 7}
+    options |= {"max_new_tokens": 1, "output_logits": True, "return_dict_in_generate": True}
+    ours, theirs = model.generate(**options, custom_generate=generate), model.generate(**options)
+    torch.testing.assert_close(ours.logits[0], theirs.logits[0], atol=1e-5, rtol=0)
