@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from . import _checks, _core, _grammar, _trie
+from . import _checks, _core, _end_tokens, _grammar, _trie
 from ._grammar import Grammar, RowGrammars
 from ._trie import Trie
 
@@ -36,12 +36,13 @@ class Constraints(NamedTuple):
 NONE = Constraints()
 
 
-def checked(constraint: Any, batch: int | None) -> Constraints:
+def checked(constraint: Any, batch: int | None, eos: list[int]) -> Constraints:
     if isinstance(constraint, Trie):
         return Constraints(_trie.index_of(constraint))
     if isinstance(constraint, Grammar) or not _checks.is_several(constraint):
         size = _grammar_size("constraint", constraint)
-        return Constraints(None, size, [constraint] * (1 if batch is None else batch))
+        grammar = _end_tokens.ending_with(constraint, eos)
+        return Constraints(None, size, [grammar] * (1 if batch is None else batch))
     each = list(constraint)
     sizes = [_grammar_size("constraint, or each entry of it,", one) for one in each]
     _checks.one_for_each(
@@ -50,7 +51,9 @@ def checked(constraint: Any, batch: int | None) -> Constraints:
     tries = [_trie.index_of(one) if isinstance(one, Trie) else None for one in each]
     if not any(sizes):
         return Constraints(tries)
-    grammars = [one if size else None for one, size in zip(each, sizes, strict=True)]
+    distinct = {id(one): one for one, size in zip(each, sizes, strict=True) if size}
+    ending = {key: _end_tokens.ending_with(one, eos) for key, one in distinct.items()}
+    grammars = [ending.get(id(one)) for one in each]
     return Constraints(tries, np.array(sizes, np.uint32), grammars)
 
 

@@ -14,7 +14,11 @@ Bitmask = NDArray[np.int32]
 
 @runtime_checkable
 class Grammar(Protocol):
-    """Says which tokens may follow one prefix. The one given as `constraint=` is only forked."""
+    """Says which tokens may follow one prefix. The one given as `constraint=` is only forked.
+
+    It may also have `end_tokens`, the tokens that it allows exactly where a sequence is complete.
+    The search then allows every token of its `eos` in those places, and in no others.
+    """
 
     @property
     def vocab_size(self) -> int:
@@ -98,8 +102,10 @@ class RowGrammars:
 
 
 def _fork(grammar: Grammar | None) -> Grammar | None:
-    if grammar is None:
-        return None
+    return None if grammar is None else checked_fork(grammar)
+
+
+def checked_fork(grammar: Grammar) -> Grammar:
     fork = grammar.fork()
     if fork is None:
         raise TypeError(f"{type(grammar).__name__}.fork must return a copy of the grammar")

@@ -116,7 +116,8 @@ class Options:
         }
         self.constraints, self.stop_function = _constraints.NONE, None
         if constraint is not None:
-            self.constraints = given = _constraints.checked(constraint, batch)
+            given = _constraints.checked(constraint, batch, self.checked["end_tokens"])
+            self.constraints = given
             self.checked.update(
                 trie=given.trie, grammar_size=given.grammar_size, conditioned=conditioned
             )

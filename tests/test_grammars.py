@@ -173,3 +173,19 @@ def test_a_grammar_that_does_not_fit_is_named():
         sbs.beam_search(step, 9, max_length=1, constraint=Listed([], 2 * 10**9))
     with pytest.raises(TypeError, match="a Trie or a Grammar, not str"):
         sbs.beam_search(step, 9, max_length=1, constraint="[0-9]+")
+
+
+def test_only_a_grammar_with_end_tokens_has_the_other_ends_decided_for_it():
+    class Ending(Listed):
+        end_tokens = (0,)
+
+    def found(grammar):
+        options = {"max_length": 5, "eos": [0, 31, 45], "constraint": grammar}
+        return sorted(tuples(sbs.beam_search(fixed_step(np.zeros(50)), 9, **options)))
+
+    allowed = [(1, 31), (1, 2, 0)]
+    assert found(Listed(allowed, 40)) == sorted(allowed)
+    assert found(Ending(allowed, 40)) == [(1, 2, 0), (1, 2, 31)]
+    Ending.end_tokens = (40,)
+    with pytest.raises(ValueError, match="end_tokens must be at most 39"):
+        found(Ending(allowed, 40))
