@@ -7,7 +7,7 @@ from typing import Any, NoReturn, TypeAlias, TypedDict, TypeVar
 
 import numpy as np
 
-from . import _checks, _constraints, _core, _penalties, _seeds, _state, _stops
+from . import _checks, _constraints, _core, _min_length, _penalties, _seeds, _state, _stops
 from ._constraints import Constraint
 from ._penalties import Penalties
 from ._seeds import Seeds
@@ -129,6 +129,8 @@ class Options:
         if penalties is not None:
             self.checked["penalties"] = _penalties.for_core(penalties, self.count)
         self.inputs = _core.Inputs(self.checked)
+        if constraint is not None:
+            _min_length.check_reachable(self.constraints, self.checked, batch is not None)
 
     def inputs_for_round(self, n: PerInput[int], top_p: PerInput[float | None]) -> _core.Inputs:
         """Return `inputs` with another k, and with another `top_p` unless that is None."""
