@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from llguidance import LLMatcher, LLTokenizer
+from llguidance import LLMatcher
 from tokenizers import Tokenizer
 
 import sbs_fast as sbs
@@ -39,13 +39,12 @@ COUNT = 8
 def main() -> None:
     folder = Path(sys.argv[1])
     model, tokenizer = ort.load(folder), Tokenizer.from_file(str(folder / "tokenizer.json"))
-    matcher = LLMatcher(
-        LLTokenizer(tokenizer.to_str(), eos_token=model.eos[0]),
+    grammar = llguidance.constraint(
+        llguidance.read_tokenizer(folder, model.eos),
         # With free whitespace, one object has endless spellings, and collect wades through them.
         LLMatcher.grammar_from_json_schema(SCHEMA, defaults=SPACING),
     )
     step = ort.model_step(model, tokenizer.encode(PROMPT).ids)
-    grammar = llguidance.constraint(matcher)
 
     def meaning(tokens: np.ndarray) -> str | None:
         if tokens[-1] not in model.eos:  # it was cut off

@@ -3,10 +3,18 @@
 import itertools
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import SIGNIFICANCE, fixed_step, random_model, tree_law_pvalue, tuples
+from support import (
+    SIGNIFICANCE,
+    assert_identical,
+    fixed_step,
+    random_model,
+    tree_law_pvalue,
+    tuples,
+)
 
 import sbs_fast as sbs
 from sbs_fast import reference
@@ -25,13 +33,15 @@ class Vocabulary:
         return [WORDS.index(letter) for letter in text]
 
 
-def from_llguidance(regex=None, schema=None):
-    tokenizer = llguidance.LLTokenizer(llguidance.TokenizerWrapper(Vocabulary()))
+TOKENIZER = llguidance.LLTokenizer(llguidance.TokenizerWrapper(Vocabulary()))
+
+
+def from_llguidance(regex=None, schema=None, **options):
     matcher = llguidance.LLMatcher
     grammar = (
         matcher.grammar_from_regex(regex) if regex else matcher.grammar_from_json_schema(schema)
     )
-    return sbs.adapters.llguidance.constraint(matcher(tokenizer, grammar, log_level=0))
+    return sbs.adapters.llguidance.constraint(TOKENIZER, grammar, **options)
 
 
 def from_xgrammar(regex=None, schema=None):
@@ -123,4 +133,106 @@ def test_a_bad_or_bare_matcher_is_named():
     with pytest.raises(ValueError, match="llguidance refuses this grammar"):
         from_llguidance("(a")
     with pytest.raises(TypeError, match=r"see sbs_fast\.adapters\.llguidance\.constraint"):
-        sbs.BeamSearch(2, max_length=1, constraint=from_llguidance("a")._matcher)
+        sbs.BeamSearch(2, max_length=1, constraint=llguidance.LLMatcher(TOKENIZER, 'start: "a"'))
+
+
+def everything(constraint, **options):
+    options = {"max_length": 9, "eos": 0, "constraint": constraint} | options
+    return sorted(tuples(sbs.stochastic_beam_search(fixed_step(np.zeros(SIZE)), 999, **options)))
+
+
+X = WORDS.index("x")
+
+
+def test_every_end_token_ends_a_sequence_exactly_where_the_grammar_accepts(grammar):
+    regex = "[acx][acx]?[ac]"  # which takes the second end token for a letter
+    bodies = [body for n in (2, 3) for body in itertools.product([1, 4], repeat=n)]
+    allowed = sorted((*body, end) for body in bodies for end in (0, X))
+    assert everything(grammar(regex), eos=[0, X]) == allowed
+
+    model = random_model(SIZE, dtype=np.float32)
+    tree = reference.Tree(model, 5, eos=[0, X], allowed=allowed)
+    options = {"max_length": 5, "eos": [0, X], "constraint": [grammar(regex)] * 2000, "seed": 1}
+    results = sbs.stochastic_beam_search(lambda b: model(b.tokens), 2, batch=2000, **options)
+    assert tree_law_pvalue(map(tuples, results), tree, 2) > SIGNIFICANCE
+
+
+def test_a_likely_second_end_token_does_not_cut_a_string_short(grammar):
+    logits = np.zeros(SIZE)
+    logits[[X, WORDS.index('"')]] = 20, 10
+    options = {"max_length": 9, "eos": [0, X], "constraint": grammar(schema={"type": "string"})}
+    assert text(sbs.greedy_search(fixed_step(logits), **options).sequences[0]) == '""x'
+
+
+def test_the_name_of_the_end_token_in_a_grammar_ends_nothing():
+    assert everything(from_xgrammar("a</s>c|c")) == [(4, 0)]
+
+
+def test_a_state_that_allows_nothing_is_a_dead_end(grammar):
+    assert everything(grammar("a[yz]|c")) == [(4, 0)]
+    assert everything(grammar("[yz]")) == []
+
+
+def test_min_length_beyond_the_grammar_is_named(grammar):
+    digit = grammar(schema={"enum": [1, 23]})
+    assert list(map(text, everything(digit, min_length=2))) == ["23"]
+    with pytest.raises(ValueError, match=r"min_length is 8, .* more than 2 tokens"):
+        everything(digit, min_length=8)
+
+
+def test_llguidance_starts_after_a_prefix():
+    assert everything(from_llguidance("a[bc]c", prefix=[1, 4])) == [(4, 0)]
+    with pytest.raises(ValueError, match="does not allow this prefix"):
+        from_llguidance("a[bc]c", prefix=[4])
+
+
+NUMBERS = {"enum": np.random.default_rng(0).integers(10**7, size=300).tolist()}
+
+
+def request(constraint, seed):
+    options = {"max_length": 12, "eos": 0, "constraint": constraint, "seed": seed}
+    return sbs.stochastic_beam_search(fixed_step(np.zeros(SIZE)), 4, **options)
+
+
+def few_states(count=150):
+    return llguidance.LLParserLimits(max_lexer_states=count)
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+@pytest.mark.parametrize("states", [60, 150])
+def test_a_full_lexer_changes_no_result(states, threads):
+    roomy = from_llguidance(schema=NUMBERS)
+    cramped = from_llguidance(schema=NUMBERS, limits=few_states(states))
+    with ThreadPoolExecutor(threads) as pool:
+        for seed, found in enumerate(pool.map(request, [cramped] * 60, range(60))):
+            assert_identical(found, request(roomy, seed))
+
+
+def test_a_prefix_outlives_a_lexer_that_another_search_fills():
+    constraint = from_llguidance("a(b1|c2)|x{1,200}", limits=few_states(50))
+    waiting, filling = constraint.fork(), constraint.fork()
+    waiting.accept(1)
+    for _ in range(99):
+        filling.accept(X)
+    bitmask = np.zeros(1, np.int32)
+    waiting.fill_bitmask(bitmask)
+    assert bitmask[0] == 1 << WORDS.index("b") | 1 << WORDS.index("c")
+
+
+def test_a_sequence_too_large_for_the_limits_spoils_no_other():
+    constraint = from_llguidance("a{1,200}|c", limits=few_states(50))
+    with pytest.raises(RuntimeError, match="raise its limits"):
+        everything(constraint, max_length=200)
+    assert everything(constraint, max_length=2) == [(1, 0), (1, 1), (4, 0)]
+
+
+def test_a_matcher_still_serves_and_says_what_replaces_it():
+    grammar = llguidance.LLMatcher.grammar_from_json_schema(NUMBERS)
+    matcher = llguidance.LLMatcher(TOKENIZER, grammar, log_level=0, limits=few_states())
+    with pytest.warns(FutureWarning, match=r"constraint\(tokenizer, grammar\)"):
+        old = sbs.adapters.llguidance.constraint(matcher)
+    new = from_llguidance(schema=NUMBERS)
+    assert_identical(request(old, 0), request(new, 0))
+    with pytest.raises(RuntimeError, match=r"use constraint\(tokenizer, grammar\)"):
+        for seed in range(60):
+            assert_identical(request(old, seed), request(new, seed))
