@@ -1,6 +1,6 @@
 """Eight distinct JSON objects. Distinct tokens are not enough, since many spell the same object.
 
-It needs llguidance and tokenizers, and no torch.
+It needs the extras llguidance, onnxruntime and tokenizers, and no torch.
 
     python -m sbs_fast export HuggingFaceTB/SmolLM2-135M-Instruct smollm2-int8 --int8
     python examples/distinct_json.py smollm2-int8
@@ -44,6 +44,8 @@ def main() -> None:
         # With free whitespace, one object has endless spellings, and collect wades through them.
         LLMatcher.grammar_from_json_schema(SCHEMA, defaults=SPACING),
     )
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
     step = ort.model_step(model, tokenizer.encode(PROMPT).ids)
 
     def meaning(tokens: np.ndarray) -> str | None:

@@ -22,7 +22,6 @@ Arrays: TypeAlias = dict[str, NDArray[Any]]
 Loaded = TypeVar("Loaded")
 
 _LABELS = "kind.npy", "version.npy"
-_DIGEST = "sha256"
 
 
 def save(path: AnyPath, kind: str, version: int, arrays: dict[str, Any]) -> None:
@@ -31,7 +30,7 @@ def save(path: AnyPath, kind: str, version: int, arrays: dict[str, Any]) -> None
     draft = target.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         with open(draft, "xb", opener=partial(_create_like, target)) as file:
-            np.savez(file, kind=kind, version=version, **{_DIGEST: _digest_of(arrays)}, **arrays)
+            np.savez(file, kind=kind, version=version, sha256=_digest_of(arrays), **arrays)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
@@ -63,7 +62,7 @@ def load(path: AnyPath, kind: str, version: int, build: Callable[[Arrays], Loade
             arrays = {name.removesuffix(".npy"): _read(archive, name) for name in names}
     with blaming(path, kind):
         # Earlier releases wrote no digest, so `build` checks the arrays all the same.
-        if _DIGEST in arrays and arrays.pop(_DIGEST).item() != _digest_of(arrays):
+        if "sha256" in arrays and arrays.pop("sha256").item() != _digest_of(arrays):
             raise ValueError("the arrays are not those that were saved")
         return build(arrays)
 
@@ -102,7 +101,7 @@ def _digest_of(arrays: dict[str, Any]) -> str:
     for name in sorted(arrays):
         array = np.asarray(arrays[name], order="C")
         digest.update(f"{name} {array.dtype.str} {array.shape}".encode())
-        digest.update(array)
+        digest.update(array.data)
     return digest.hexdigest()
 
 

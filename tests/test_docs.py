@@ -10,7 +10,9 @@ import sbs_fast as sbs
 
 ROOT = Path(__file__).parent.parent
 # tests/models runs these.
-ON_REAL_MODELS = [ROOT / f"docs/{name}.md" for name in ("transformers", "onnxruntime", "serving")]
+ON_REAL_MODELS = [
+    ROOT / f"docs/{name}.md" for name in ("transformers", "onnxruntime", "serving", "grammars")
+]
 PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/*.md")) - set(ON_REAL_MODELS))]
 
 

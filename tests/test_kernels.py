@@ -37,7 +37,7 @@ def all_children(row, **options):
 
 @each_dtype
 @pytest.mark.parametrize(
-    "options",
+    "given",
     [
         {},
         {"temperature": 0.3},
@@ -51,8 +51,9 @@ def all_children(row, **options):
     ],
     ids=str,
 )
-def test_sampling_reaches_every_child_at_its_probability(dtype, options):
+def test_sampling_reaches_every_child_at_its_probability(dtype, given):
     for row in rows(dtype):
+        options = given | {"eos": [token for token in given.get("eos", ()) if token < len(row)]}
         tree = reference.Tree(lambda _, row=row: row[None], 1, **options)
         expected = tree.sampling_log_probs(np.empty((1, 0), np.int64))[0]
         if np.isfinite(expected).any():

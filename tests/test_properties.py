@@ -38,6 +38,8 @@ def trees(draw, truncated):
         leaves = [leaf.tokens for leaf in reference.enumerate_leaves(whole)]
         ended = [tokens for tokens in leaves if not eos or tokens[-1] in eos]
         tree = dataclasses.replace(tree, allowed=draw(st.sets(st.sampled_from(ended), min_size=1)))
+        if eos and (longest := max(map(len, tree.allowed))) <= tree.max_length:
+            tree = dataclasses.replace(tree, min_length=min(tree.min_length, longest - 1))
     if truncated:
         tree = dataclasses.replace(
             tree,

@@ -46,7 +46,9 @@ def test_rows_of_each_kind(search, seed, rows, size):
     table = ROWS[rows](size).astype(np.float32)
     for batch, k in SHAPES:
         assert_same_as_merge(search, table, batch, k, **seed)
-        assert_same_as_merge(search, table, batch, k, eos=[0, 3], min_length=2, **seed)
+        assert_same_as_merge(
+            search, table, batch, k, eos=[0, min(3, size - 1)], min_length=2, **seed
+        )
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.float64])
