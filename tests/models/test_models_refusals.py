@@ -137,8 +137,6 @@ def test_bad_encoder_inputs_are_named(inputs, error, message):
 def test_bad_models_are_named(llama):
     with pytest.raises(TypeError, match="can generate, not LlamaModel"):
         model_step(llama.model, input_ids=[[5]])
-    with pytest.raises(ValueError, match=r"call model\.eval\(\)"):
-        model_step(llama.train(), input_ids=[[5]])
 
 
 def test_running_out_of_learned_positions_is_named():

@@ -114,5 +114,5 @@ def test_dropout_left_on_in_any_part_is_refused():
         model.generate(**padded(EQUAL), custom_generate=generate, max_new_tokens=3)
     step = model_step(model.eval(), input_ids=[[5]])
     model.get_base_model().model.layers[1].train()
-    with pytest.raises(ValueError, match=r"model\.layers\.1 is in training mode"):
+    with pytest.raises(ValueError, match=r"model\.layers\.1\..* is in training mode"):
         sbs.greedy_search(step, max_length=2)

@@ -54,13 +54,6 @@ def within_positions(model: Any, length: int) -> Iterator[None]:
         ) from error
 
 
-def check_evaluating(modules: list[tuple[str, torch.nn.Module]]) -> None:
-    for name, module in modules:
-        if module.training:
-            part = f"the model's {name}" if name else "the model"
-            raise ValueError(f"{part} is in training mode, with dropout on; call model.eval()")
-
-
 def has_compiled_parts(model: torch.nn.Module) -> bool:
     return any(
         hasattr(method, "_torchdynamo_orig_callable")

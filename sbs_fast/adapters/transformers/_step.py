@@ -16,13 +16,13 @@ from ._inputs import Encoded, Prompts
 from ._linear import fast_linear
 from ._model import (
     accepts,
-    check_evaluating,
     decodable,
     has_compiled_parts,
     refusal,
     within_positions,
 )
 from ._start import default_prompts, required_start
+from ._training import TrainingWatch
 
 Result = TypeVar("Result")
 
@@ -33,12 +33,13 @@ class ModelStep(CachedStep[Tensor]):
     def __init__(self, model: Any, inputs: dict[str, Any], *, as_given: bool = False) -> None:
         """`as_given` is for decoder prompts that `generate` has made, which need no start token."""
         self._model = model = decodable(model)
-        self._modules = list(model.named_modules())
+        self._training = TrainingWatch(model)
         self._is_compiled = has_compiled_parts(model)
-        device = model.device.type
+        device = model.device.type if torch.amp.is_autocast_available(model.device.type) else "cpu"
         self._autocast = device, torch.get_autocast_dtype(device), torch.is_autocast_enabled(device)
         self._in_own_modes(self._read_inputs, model, inputs, as_given)
         self._in_own_modes(self._read_prompts)
+        self._training.remember_weights()  # a quantised layer may repack them at its first call
         super().__init__(len(self._prompts))
 
     @property
@@ -46,7 +47,12 @@ class ModelStep(CachedStep[Tensor]):
         """Whether they are in half precision, where many are equal."""
         return self._first_logits.element_size() < 4
 
+    @property
+    def vocab_size(self) -> int:
+        return self._first_logits.shape[1]
+
     def __call__(self, beams: Beams) -> Tensor:
+        self._training.check_weights(closely=beams.depth == 0)
         return self._in_own_modes(super().__call__, beams)
 
     def _in_own_modes(self, function: Callable[..., Result], *arguments: Any) -> Result:
@@ -120,7 +126,7 @@ class ModelStep(CachedStep[Tensor]):
 
     def _forward(self, depth: int, arguments: dict[str, Any], **extra: Any) -> tuple[Tensor, Any]:
         model = self._model
-        check_evaluating(self._modules)
+        self._training.check_mode()
         if self._rotary_limit is not None and self._prompts.width + depth > self._rotary_limit:
             raise refusal(
                 model,
@@ -134,7 +140,7 @@ class ModelStep(CachedStep[Tensor]):
         products = nullcontext() if self._is_compiled else fast_linear(model, count)
         with products, within_positions(model, tokens.shape[1]):
             output = model(**prepared, return_dict=True)
-        return output.logits[:, -1].cpu(), output.get("cache")
+        return output.logits[:, -1], output.get("cache")
 
 
 def _rotary_limit(model: Any, shortest_prompt: int) -> int | None:
