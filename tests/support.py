@@ -8,6 +8,7 @@ import subprocess
 import sys
 import textwrap
 from collections import Counter
+from functools import cache
 
 import numpy as np
 import pytest
@@ -178,6 +179,13 @@ def tree_law_pvalue(draws, tree, k):
 def assert_mean(estimates, truth):
     """The estimates' mean is within four standard errors of the truth."""
     assert abs(np.mean(estimates) - truth) < 4 * stats.sem(estimates)
+
+
+@cache
+def lazy_device():
+    """torch's lazy backend, whose tensors refuse to mix with the CPU's, as a GPU's do."""
+    pytest.importorskip("torch._lazy.ts_backend").init()
+    return "lazy"
 
 
 def rewritten(path, target, **changes):

@@ -1,11 +1,10 @@
 """Logits, done, state and values on a device give what they give on the host."""
 
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 import pytest
-from support import assert_identical, hash_step, random_table
+from support import assert_identical, hash_step, lazy_device, random_table
 
 import sbs_fast as sbs
 
@@ -13,16 +12,11 @@ TABLE = random_table(7, dtype=np.float32)
 
 
 class Lazy:
-    """torch's lazy backend, whose tensors refuse to mix with the CPU's, as a GPU's do."""
-
     def __init__(self):
-        self.torch = pytest.importorskip("torch")
-        from torch._lazy import ts_backend
-
-        ts_backend.init()
+        self.device, self.torch = lazy_device(), pytest.importorskip("torch")
 
     def put(self, array):
-        return self.torch.as_tensor(array).to("lazy")
+        return self.torch.as_tensor(array).to(self.device)
 
     def get(self, tensor):
         assert tensor.device.type == "lazy"
@@ -48,14 +42,9 @@ class Host:
     put = get = staticmethod(np.asarray)
 
 
-@cache
-def made(kind):
-    return kind()
-
-
 @pytest.fixture(params=[Lazy, Strict])
 def device(request):
-    return made(request.param)
+    return request.param()
 
 
 def step_on(device):
@@ -147,7 +136,7 @@ def test_estimates_and_gradient_weights_stay_on_the_device(device, k, dtype):
 
 
 def test_bfloat16_logits_on_a_device():
-    lazy = made(Lazy)
+    lazy = Lazy()
     table = lazy.torch.tensor(TABLE).bfloat16()
     found, expected = (
         sbs.beam_search(lambda beams, to=to: table[beams.last].to(to), 3, max_length=4, bos=1)
@@ -157,7 +146,7 @@ def test_bfloat16_logits_on_a_device():
 
 
 def test_state_on_a_device_without_64_bit_indices():
-    library = made(Strict).library
+    library = Strict().library
     state = library.asarray([5], device=library.Device("no_x64"))
     seen = []
     sbs.beam_search(lambda b: seen.append(b.state) or TABLE[: len(b)], 3, max_length=2, state=state)
@@ -231,7 +220,7 @@ def test_state_may_be_any_object_that_takes_an_index_array(axis):
 @pytest.mark.parametrize("axis", [0, 1])
 @pytest.mark.parametrize("where", ["cpu", "lazy"])
 def test_state_may_be_a_tensordict(where, axis):
-    torch, tensordict = made(Lazy).torch, pytest.importorskip("tensordict")
+    torch, tensordict = Lazy().torch, pytest.importorskip("tensordict")
 
     def wrap(hashes):
         nested = {"inner": {"hashes": torch.tensor(hashes)}}

@@ -35,7 +35,6 @@ def test_a_target_prefix_is_continued_as_by_generate():
     assert ours.log_probs[0] == pytest.approx(best, abs=1e-5)
 
 
-@pytest.mark.xfail(strict=True, reason="the custom loop must pass as_given=True to ModelStep")
 def test_the_custom_loop_keeps_the_start_token_that_generate_was_given():
     model = tiny_t5("t5")
     options = {"input_ids": torch.tensor(SOURCES), "decoder_start_token_id": 7}

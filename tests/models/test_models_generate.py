@@ -17,6 +17,7 @@ from torch_checks import (
     PAD,
     UNEQUAL,
     VOCABULARY,
+    batch_for,
     counting_calls,
     fresh_logits,
     padded,
@@ -272,3 +273,16 @@ def test_a_small_tree_is_drawn_whole(llama):
         itertools.product([4, 5], repeat=3)
     )
     assert output.sequences_scores.exp().sum().item() == pytest.approx(1, abs=1e-5)
+
+
+def test_samples_come_with_the_weights_of_their_search():
+    model, options = tiny("llama"), {"seed": 1, "top_k": 0, "return_dict_in_generate": True}
+    step = model_step(model, **batch_for(model, UNEQUAL))
+    expected = sbs.stochastic_beam_search(step, 4, max_length=7, eos=ENDS, batch=3, seed=1)
+    np.testing.assert_allclose(sample(model, **options).weights, expected.weights.ravel(), 1e-5)
+    assert ours(model, num_beams=2, return_dict_in_generate=True).weights is None
+
+
+def test_an_end_token_that_the_model_lacks_is_ignored_as_in_transformers():
+    model, options = tiny("llama"), {"eos_token_id": [20, 999], "min_new_tokens": 2}
+    assert torch.equal(ours(model, **options), theirs(model, **options))

@@ -26,7 +26,9 @@ def model_step(model: Any, **inputs: Any) -> StepFunction:
             model takes `input_ids` or `inputs_embeds`, and optionally `attention_mask`,
             `position_ids` and `token_type_ids`; padding may be on either side. An
             encoder-decoder model takes its encoder's arguments or `encoder_outputs`, and
-            optionally `decoder_input_ids` with `decoder_attention_mask`.
+            optionally `decoder_input_ids` with `decoder_attention_mask`. A decoder prompt that
+            lacks the start token gets it, except Whisper's and Donut's. By default Whisper reads
+            its detected language, the transcribe task and no timestamps.
 
     Raises:
         ValueError: The model cannot be decoded exactly. The message names it and the reason.

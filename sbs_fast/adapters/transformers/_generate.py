@@ -12,6 +12,7 @@ from transformers.utils.generic import ModelOutput
 from ... import _checks
 from ..._likeliest import beam_search, greedy_search
 from ..._seeds import Seeds
+from ..._stacked import SampleBatch
 from ..._stochastic import stochastic_beam_search
 from ._criteria import Criteria
 from ._grid import ProcessedStep
@@ -37,6 +38,8 @@ class GenerateOutput(ModelOutput):
         beam_indices: For beam search, the row of `scores` and `logits` that each token came from.
             Otherwise their row i belongs to sequence i.
         input_indices: The input that each sequence belongs to.
+        weights: When sampling, each sequence's importance weight. Distinct samples are not
+            independent, so a vote or an average over an input's sequences needs these.
     """
 
     sequences: Tensor
@@ -45,6 +48,7 @@ class GenerateOutput(ModelOutput):
     logits: tuple[Tensor, ...] | None = None
     beam_indices: Tensor | None = None
     input_indices: Tensor | None = None
+    weights: Tensor | None = None
 
 
 def generate(
@@ -91,9 +95,11 @@ def generate(
     if config.return_dict_in_generate and (config.output_logits or config.output_scores):
         trail = Trail(bool(config.output_logits), bool(config.output_scores))
     processors = list(logits_processor)
-    options: dict[str, Any] = {"max_length": max_length, "eos": eos, "batch": len(prompts)}
+    options: dict[str, Any] = {"max_length": max_length, "batch": len(prompts)}
     options |= {"threads": threads, "mask_below": mask_below}
-    step: Any = ModelStep(model, _model_inputs(model, prompts, model_kwargs, width))
+    step: Any = ModelStep(model, _model_inputs(model, prompts, model_kwargs, width), as_given=True)
+    # transformers lets a config name end tokens that the model lacks, and a search does not.
+    options["eos"] = [token for token in eos if token < step.vocab_size]
     if not (trail and config.output_scores):  # scores to report have to exist
         # Greedy search does not renormalise after min_length.
         if config.do_sample or is_beam_search:
@@ -114,7 +120,7 @@ def generate(
             width=width,
             processors=processors,
             criteria=stop,
-            eos=eos,
+            eos=options["eos"],
             pad=max(pad or 0, 0),
             takes_log_softmax=is_beam_search,
             temperature=temperature,
@@ -201,22 +207,24 @@ def _output(
     tokens = results.tokens[kept_tokens]
     scores = (results.scores if is_beam_search else results.log_probs)[owners, ranks]
 
-    steps: dict[str, Any] = {}
+    extras: dict[str, Any] = {}
     if trail:
-        paths = trail.paths(owners, results.prefix_ids[kept_tokens], tokens).to(prompts.device)
+        paths = trail.paths(owners, results.prefix_ids[kept_tokens], tokens)
         for name, kept in ("scores", trail.scores), ("logits", trail.logits):
             if kept is not None:
-                steps[name] = tuple(kept) if is_beam_search else along(kept, paths)
-        steps["beam_indices"] = paths if is_beam_search else None
+                extras[name] = tuple(kept) if is_beam_search else along(kept, paths)
+        extras["beam_indices"] = paths.to(prompts.device) if is_beam_search else None
     if pad is None and (tokens < 0).any():
         raise ValueError(
             "the sequences stopped at different lengths, and the model has no padding or end "
             "token to fill the rows with; pass pad_token_id"
         )
+    if isinstance(results, SampleBatch):
+        extras["weights"] = prompts.new_tensor(results.weights[owners, ranks], dtype=torch.float32)
     continuations = prompts.new_tensor(np.where(tokens < 0, pad or 0, tokens))
     return GenerateOutput(
         sequences=torch.cat([prompts[owners], continuations], dim=1),
         sequences_scores=prompts.new_tensor(scores, dtype=torch.float32),
         input_indices=prompts.new_tensor(owners, dtype=torch.long),
-        **steps,
+        **extras,
     )

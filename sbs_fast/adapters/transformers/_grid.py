@@ -66,7 +66,7 @@ class ProcessedStep:
         if self._trail:
             self._trail.record(beams, cells, raw, scores)
         self._endings = np.where(is_over, self._pad, self._likeliest_ends(scores))
-        logits = scores[cells].cpu()
+        logits = scores[cells].cpu()  # some devices have no float64
         return logits if self._temperature == 1 else logits.double().mul_(self._temperature)
 
     def _call(self, function: Any, input_ids: Tensor, scores: Any) -> Any:
@@ -76,7 +76,7 @@ class ProcessedStep:
 
     def _likeliest_ends(self, scores: Tensor) -> Ints | int:
         """The search does not say which end token it took, but this one was at least allowed."""
-        eos = self._eos[self._eos < scores.shape[1]]
+        eos = self._eos
         if len(eos) == 0:
             return self._pad
         ends: Ints = eos[scores[:, eos].argmax(1).cpu().numpy()]

@@ -46,6 +46,6 @@ class Trail:
 def along(steps: list[Tensor], paths: Tensor) -> tuple[Tensor, ...]:
     """Return for each step one row for each path; zeros once the path has ended."""
     return tuple(
-        values[cells].masked_fill_((cells < 0)[:, None], 0.0)
+        values[cells].masked_fill_((cells < 0)[:, None].to(values.device), 0.0)
         for values, cells in zip(steps, paths.T, strict=False)
     )
