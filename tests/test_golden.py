@@ -1,14 +1,23 @@
-"""Prints a digest of every bit of many searches. Compare two builds' output after a refactoring."""
+"""Many searches give the tokens that they gave when `stored/golden.json` was written.
+
+A refactoring must pass as it is. After a change that is meant to alter results, such as one to the
+noise, run this file as a script to write the record again.
+"""
 
 import hashlib
 import itertools
+import json
+from functools import cache
+from pathlib import Path
 
 import numpy as np
+import pytest
 from support import hash_step, random_table
 
 import sbs_fast as sbs
 
-FIELDS = ("tokens", "token_log_probs", "log_probs", "finished", "gumbels", "scores", "threshold")
+RECORD = Path(__file__).parent / "stored/golden.json"
+FIELDS = ("tokens", "finished", "dead_ends", "log_probs", "gumbels", "scores", "threshold")
 TREE_FIELDS = ("parents", "tokens", "log_probs", "gumbels", "survived")
 ALLOWED = [[*row, 0] for row in np.random.default_rng(0).integers(1, 5, (150, 4)).tolist()]
 
@@ -30,13 +39,18 @@ SAMPLING = [{}, {"top_k": 3}, {"top_p": 0.8, "min_p": 0.1}]
 BEAM = [{}, {"early_stopping": "never"}, {"early_stopping": True, "normalize": False}]
 
 
-class Pin:
+class Run:
+    """Integers go into a digest. Floats are summed, as their last bits depend on the CPU."""
+
     def __init__(self, table):
-        self.table, self.digest = table, hashlib.sha256()
+        self.table, self.digest, self.total = table, hashlib.sha256(), 0.0
 
     def add(self, *values):
-        for value in values:
-            self.digest.update(b"" if value is None else np.asarray(value).tobytes())
+        for array in (np.asarray(value) for value in values if value is not None):
+            if array.dtype.kind == "f":
+                self.total += np.abs(array[np.isfinite(array)], dtype=float).sum()
+            else:
+                self.digest.update(array.tobytes())
 
     def step(self, beams):
         self.add(beams.last, beams.parents, beams.input_indices, beams.tokens)
@@ -45,7 +59,7 @@ class Pin:
 
     def add_results(self, results):
         for result in results if isinstance(results, list) else [results]:
-            self.add(*(getattr(result, name, None) for name in (*FIELDS, "dead_ends")))
+            self.add(*(getattr(result, name, None) for name in FIELDS))
             self.add(*(getattr(result.tree, name, None) for name in TREE_FIELDS))
 
     def stochastic(self, k, options):
@@ -67,6 +81,12 @@ class Pin:
                 self.add_results(sampler.draw(count))
                 self.add(sampler.remaining_mass)
 
+    def adaptive(self, k, options):
+        sampler = sbs.AdaptiveSampler(self.step, seed=3, **options)
+        for top_p in (None, 0.9, None):
+            self.add_results(samples := sampler.draw(k, top_p=top_p))
+            sampler.reinforce(samples, samples.lengths % 3 - 1)
+
     def flat(self, k, options):
         rng, temperature = np.random.default_rng(k), options.get("temperature", 1)
         logits, log_probs, gumbels = self.table[:k], -rng.random(k), rng.gumbel(size=k)
@@ -75,13 +95,33 @@ class Pin:
         self.add(*sbs.gumbel_top_k(logits, k, seed=k), *sbs.top_k(logits, 3))
 
 
+CASES = list(
+    itertools.product(["stochastic", "beam", "sampler", "adaptive", "flat"], TABLES, [1, 4, 90])
+)
+CASES.remove(("beam", "tied", 90))  # where the last bits decide between the children of two parents
+
+
+def outcome(kind, table, k):
+    run = Run(TABLES[table])
+    for common in COMMON:
+        options = {"max_length": 7, "bos": 2, "state": np.arange(common.get("batch", 1))} | common
+        getattr(run, kind)(k, options | ({"mask_below": -np.inf} if table == "coarse" else {}))
+    return [run.digest.hexdigest()[:16], float(f"{run.total:.9g}")]
+
+
+@cache
+def recorded():
+    return json.loads(RECORD.read_text())
+
+
+@pytest.mark.parametrize(("kind", "table", "k"), CASES)
+def test_the_results_are_the_recorded_ones(kind, table, k):
+    digest, total = recorded()[f"{kind} {table} {k}"]
+    assert outcome(kind, table, k) == [digest, pytest.approx(total, rel=1e-6)]
+
+
 if __name__ == "__main__":
-    kinds = (Pin.stochastic, Pin.beam, Pin.sampler, Pin.flat)
-    for name, kind, k, number in itertools.product(TABLES, kinds, (1, 4, 90), range(len(COMMON))):
-        options = {"max_length": 7, "bos": 2} | COMMON[number]
-        options["state"] = np.arange(options.get("batch", 1))
-        if name == "coarse":
-            options["mask_below"] = -np.inf
-        pin = Pin(TABLES[name])
-        kind(pin, k, options)
-        print(name, kind.__name__, k, number, pin.digest.hexdigest()[:16])
+    lines = (
+        f'"{kind} {table} {k}": {json.dumps(outcome(kind, table, k))}' for kind, table, k in CASES
+    )
+    RECORD.write_text("{\n" + ",\n".join(lines) + "\n}\n")
