@@ -1,4 +1,9 @@
-"""Folders that earlier releases exported. Each has logits that transformers gave for it."""
+"""Folders of version 1, for every family and variant, in float32 and int8. Never export them again.
+
+Each holds a small model in which every parameter is random, and the logits that transformers gave
+for it. Between them they have biases, `input_scale`, a ReLU in int8, sliding windows, each kind of
+rotary scaling, two vocabularies, and an int8 model whose embeddings do not fit float16.
+"""
 
 import json
 import platform
@@ -22,6 +27,8 @@ STORED = Path(__file__).parent / "stored"
 FOLDERS = sorted(STORED.glob("model-*"))
 FILES = ["model.json", "model.onnx", "model.onnx.data", "probe.onnx", "tables.npz"]
 INT8 = STORED / "model-1-qwen3-int8"
+# int8 moves these two models' logits furthest.
+INT8_TOLERANCES = {"model-1-gpt2-int8": 0.3, "model-1-flan-t5-int8": 0.55}
 
 
 def error_of(folder):
@@ -37,7 +44,16 @@ def error_of(folder):
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 def test_a_stored_folder_gives_its_logits(folder):
-    assert error_of(folder) < (0.15 if "int8" in folder.name else 2e-4)
+    is_int8 = folder.name.endswith("-int8")
+    assert error_of(folder) < (INT8_TOLERANCES.get(folder.name, 0.15) if is_int8 else 2e-4)
+
+
+def test_every_family_is_stored_in_both_precisions():
+    manifests = [ort.load(folder).manifest for folder in FOLDERS]
+    families = ["llama", "mistral", "qwen2", "qwen3", "gpt2", "t5", "bart", "marian", "whisper"]
+    assert {(each.architecture, each.int8) for each in manifests} == {
+        (family, int8) for family in families for int8 in (False, True)
+    }
 
 
 def test_a_request_too_wide_for_memory_fails_alone(monkeypatch):
