@@ -12,6 +12,7 @@ import transformers as hf
 from tqdm.auto import tqdm
 from transformers.utils.hub import has_file
 
+from .._stored import copy_permissions
 from ..adapters.onnxruntime import _folder
 from ._blueprint import Blueprint
 from ._families import load_checkpoint, read_blueprint
@@ -75,6 +76,8 @@ def export(
             for path in draft.iterdir():
                 with path.open("rb") as file:
                     os.fsync(file.fileno())
+            if out.exists():
+                copy_permissions(out, draft)
             draft.rename(out)
     settled = _SETTLED | ({"forced_bos_token_id"} if blueprint.encoder else set())
     settings = model.generation_config.to_diff_dict()

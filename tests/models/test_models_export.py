@@ -95,6 +95,12 @@ def test_every_setting_that_is_left_to_the_search_is_reported(tmp_path):
     assert export(tiny.save(model), tmp_path / "out").search_settings == settings
 
 
+def test_an_empty_folder_keeps_its_mode(tmp_path):
+    (out := tmp_path / "out").mkdir(mode=0o700)
+    export(tiny.save(tiny.model_of("llama")), out)
+    assert out.stat().st_mode & 0o777 == 0o700
+
+
 def test_a_token_that_the_model_masks(tmp_path):
     model = tiny.make("marian")
     model.final_logits_bias[0, 0] = -np.inf
