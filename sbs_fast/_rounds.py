@@ -36,7 +36,7 @@ _PASSED_OVER = (
 )
 _CHANGED_MODEL = (
     "the model or the constraint has changed since this sampler's earlier draws, so the draws "
-    "follow no one distribution and have no weights; start a new Sampler"
+    "follow no one distribution, and have no weights or remaining mass; start a new Sampler"
 )
 
 
@@ -143,7 +143,10 @@ class Rounds:
     @property
     def remaining_masses(self) -> Floats:
         with holding(self._growing):
-            return self._core.masses_after(self._given)
+            masses, changed = self._core.masses_after(self._given), self._core.changed_inputs()
+        if changed and masses[changed].any():
+            raise ValueError(_CHANGED_MODEL)
+        return masses
 
     def _samples(self, begin: int | Ints, end: int | Ints, reasons: list[str | None] | None) -> Any:
         with holding(self._growing):

@@ -40,7 +40,10 @@ def test_another_model_is_noticed_and_a_later_file_remembers_it(tmp_path, seed):
     assert len(loaded.samples.weights) == 30
     loaded.draw(30)
     assert_no_weights(loaded.samples)
+    with pytest.raises(ValueError, match="has changed"):
+        _ = loaded.remaining_mass
     loaded.draw(999)
+    assert loaded.remaining_mass == 0
     assert sorted(tuples(loaded.samples)) == list(map(tuple, ITEMS.tolist()))
     loaded.save(tmp_path / "run")
     assert_no_weights(sbs.Sampler.load(tmp_path / "run", step_of(TABLE)).samples)

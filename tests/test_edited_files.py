@@ -63,11 +63,11 @@ def use_sampler(path):
     sampler = sbs.Sampler.load(path, step)
     try:
         sampler.draw(200)
-    except ValueError as error:  # a file cannot know the model's vocabulary
-        assert "a vocabulary of 4" in str(error)
+        assert np.isfinite(sampler.remaining_mass).all()
+    except ValueError as error:  # a file cannot know its model
+        assert "a vocabulary of 4" in str(error) or "has changed" in str(error)
     for samples in sampler.samples:
         assert len(set(tuples(samples))) == len(samples)
-    assert np.isfinite(sampler.remaining_mass).all()
 
 
 def use_trie(path):
