@@ -30,11 +30,12 @@ print(f"  no trie                   {draw(K, 1, None):4}")
 # Each user has seen the items that the model likes best for them.
 users = {"max_length": 4, "bos": range(USERS), "batch": USERS}
 seen = catalogue.index(sbs.beam_search(step, SEEN, constraint=catalogue, **users).tokens)
-views = [catalogue.without(codes[items]) for items in seen]
+views = [catalogue.without(codes[items[items >= 0]]) for items in seen]
 
 print("New items among a user's recommendations, at the least")
 for name, constraint in {"filtered afterwards": catalogue, "trie.without": views}.items():
     found = catalogue.index(
         sbs.stochastic_beam_search(step, K, constraint=constraint, seed=1, **users).tokens
     )
-    print(f"  {name:<25} {min(map(len, map(np.setdiff1d, found, seen))):4}")
+    new = [np.setdiff1d(items[items >= 0], old) for items, old in zip(found, seen, strict=True)]
+    print(f"  {name:<25} {min(map(len, new)):4}")

@@ -47,7 +47,8 @@ class Trie:
             tokens: Sequences along the last axis of an array, padded with -1, or a list of them.
 
         Returns:
-            An array with the other axes' shape; for one sequence, an int.
+            An array with the other axes' shape; for one sequence, an int. A batch's padding and
+            a sequence that was cut short get -1, so drop those before indexing with the result.
         """
         if not hasattr(tokens, "ndim"):
             tokens = list(tokens)
