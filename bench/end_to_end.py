@@ -16,7 +16,6 @@ from unittest import mock
 
 import ctranslate2
 import numpy as np
-import onnxruntime
 import torch
 import transformers
 from huggingface_hub import snapshot_download
@@ -113,6 +112,8 @@ def on_torch(threads: int, forward: Stopwatch) -> dict[str, Decode]:
 
 
 def on_onnx(graph: Path, label: str, threads: int, forward: Stopwatch) -> dict[str, Decode]:
+    import onnxruntime  # after the adapter, which turns its telemetry off
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(graph, options)

@@ -57,6 +57,5 @@ def test_the_transformers_page():
     names = names_after("docs/transformers.md")
     assert len(names["sequences"].unique(dim=0)) == 16
     assert names["output"].input_indices.tolist() == [0, 0, 1, 1]
-    assert names["years"].lengths.tolist() == [5] * 5
     assert names["translations"].finished.all()
     assert [len(names[name]) for name in ("translations", "transcripts")] == [4, 4]

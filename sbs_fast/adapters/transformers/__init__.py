@@ -21,7 +21,8 @@ def model_step(model: Any, **inputs: Any) -> StepFunction:
     search as `batch`. The model is never changed.
 
     Args:
-        model: A decoder-only or encoder-decoder model that can generate, in evaluation mode.
+        model: A decoder-only or encoder-decoder model that can generate, on any device. It may
+            be in training mode if it has no dropout. Once its weights change, the callback raises.
         **inputs: What the tokenizer or processor returns, one row for each input. A decoder-only
             model takes `input_ids` or `inputs_embeds`, and optionally `attention_mask`,
             `position_ids` and `token_type_ids`; padding may be on either side. An
