@@ -8,13 +8,9 @@ import numpy as np
 
 from . import _core
 from ._arrays import Bools, Ints, as_floats, as_numpy
-from ._grid import rows_by_input
+from ._grid import INPUTS, LAST, PARENTS, PRIVATE_PARENTS, rows_by_input
 from ._locks import Guard
 from ._once import once
-
-# Rows of the array that the core describes a step with. The last is never handed out, so that
-# `moves` stays right if the callback changes `parents`.
-LAST, INPUTS, PARENTS, PRIVATE_PARENTS = range(4)
 
 _search_ids = itertools.count()
 

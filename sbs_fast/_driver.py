@@ -8,9 +8,10 @@ from numpy import ndarray
 
 from . import _core, _native, _state
 from ._arrays import FLOATS, Bools, Ints
-from ._beams import PRIVATE_PARENTS, Beams, Source, StepFunction, checked_output
+from ._beams import Beams, Source, StepFunction, checked_output
 from ._columns import Columns
 from ._grammar import RowGrammars
+from ._grid import PRIVATE_PARENTS
 from ._native import NativeStep
 from ._options import Options
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _checks, _core
-from ._beams import INPUTS, LAST, PARENTS
+from ._grid import INPUTS, LAST, PARENTS
 
 Bitmask = NDArray[np.int32]
 

@@ -1,8 +1,12 @@
-"""Groups a step's rows by input."""
+"""The live rows of a step, as the core describes them, and laid out by input."""
 
 import numpy as np
 
 from ._arrays import Ints
+
+# Rows of the array that the core describes a step with. The last is never handed out, so that
+# `moves` stays right if the callback changes `parents`.
+LAST, INPUTS, PARENTS, PRIVATE_PARENTS = range(4)
 
 
 def rows_by_input(input_indices: Ints, inputs: int, width: int | None = None) -> tuple[Ints, Ints]:

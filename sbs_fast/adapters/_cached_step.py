@@ -1,14 +1,22 @@
 """Keeps a step callback's cache in step with one search, whatever interrupts either."""
 
 from abc import ABC, abstractmethod
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
 
 from .._arrays import Ints
 from .._beams import Beams
 from .._locks import Guard
-from ._rows import Moves
 
 Logits = TypeVar("Logits")
+Moves: TypeAlias = tuple[Ints, Ints]
+
+
+def parents_of(moves: Moves, rows: int) -> Ints:
+    parents = np.arange(rows)
+    parents[moves[1]] = moves[0]
+    return parents
 
 
 class Extension(NamedTuple):

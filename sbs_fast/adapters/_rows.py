@@ -1,23 +1,16 @@
 """Keeps keys and values in the rows that a search puts its prefixes in, for any array library."""
 
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from .._arrays import Ints
-
-Moves: TypeAlias = tuple[Ints, Ints]
+from ._cached_step import Moves
 
 NO_MOVES: Moves = (np.empty(0, np.int64), np.empty(0, np.int64))
 
 _FIRST_ROOM = 16  # generated positions
-
-
-def parents_of(moves: Moves, rows: int) -> Ints:
-    parents = np.arange(rows)
-    parents[moves[1]] = moves[0]
-    return parents
 
 
 def grouped(kinds: Iterable[Hashable]) -> list[list[int]]:

@@ -39,7 +39,19 @@ class WhisperPrompt(NamedTuple):
         return filled
 
 
-def prompt_from_config(config: Mapping[str, Any], codes: Mapping[str, str]) -> WhisperPrompt:
+def prompt_from_model(model: Any) -> WhisperPrompt:
+    """Read the prompt from a model of transformers."""
+    from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
+
+    config = model.generation_config.to_dict()
+    if config.get("decoder_start_token_id") is None:
+        config["decoder_start_token_id"] = config["bos_token_id"]
+    if config.get("forced_decoder_ids") is None:
+        config["forced_decoder_ids"] = getattr(model.config, "forced_decoder_ids", None)
+    return _prompt_from_config(config, TO_LANGUAGE_CODE)
+
+
+def _prompt_from_config(config: Mapping[str, Any], codes: Mapping[str, str]) -> WhisperPrompt:
     """Read a generation config, in which a fine-tune may have fixed the language or the task.
 
     `codes` maps the languages' names to their codes.

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 from transformers.pytorch_utils import Conv1D
 
-from ..adapters._whisper import tokens_to_store
+from ..adapters._whisper import prompt_from_model, tokens_to_store
 from ..adapters.onnxruntime._folder import AttentionShape, Manifest
-from ..adapters.transformers._start import whisper_prompt
 from ._blueprint import Activation, Array, Linear, Norm
 
 _ACTIVATIONS: dict[str, Activation] = {
@@ -70,7 +69,7 @@ def manifest(model: Any, attentions: dict[str, AttentionShape], **limits: Any) -
         if start[0] is None:
             raise refusal("decoder_start_token_id", None)
         if model.config.model_type == "whisper":
-            start = [*tokens_to_store(whisper_prompt(model))]
+            start = [*tokens_to_store(prompt_from_model(model))]
     return Manifest(
         architecture=model.config.model_type,
         int8=False,

@@ -6,7 +6,8 @@ from itertools import chain
 import numpy as np
 
 from ..._arrays import Ints
-from .._rows import Moves, RowBuffer, grouped, parents_of
+from .._cached_step import Moves, parents_of
+from .._rows import RowBuffer, grouped
 from ._session_graph import Array, Graph
 
 

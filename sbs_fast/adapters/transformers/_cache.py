@@ -10,7 +10,8 @@ from transformers import cache_utils
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
 from ..._arrays import Ints
-from .._rows import NO_MOVES, Moves, RowBuffer, grouped, parents_of
+from .._cached_step import Moves, parents_of
+from .._rows import NO_MOVES, RowBuffer, grouped
 from ._sharing import Layout, SplitStates
 
 # Exact types, since a subclass may hold state that we would not move.

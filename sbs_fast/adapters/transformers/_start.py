@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
-from .._whisper import WhisperPrompt, prompt_from_config
+from .._whisper import prompt_from_model
 from ._inputs import Encoded
 
 
@@ -19,7 +18,7 @@ def default_prompts(model: Any, encoded: Encoded) -> Tensor:
     start = start.expand(len(encoded), 1)
     if model.config.model_type != "whisper":
         return start
-    whisper = whisper_prompt(model)
+    whisper = prompt_from_model(model)
     prompt = np.array(whisper.tokens)
     if not len(whisper.open_places(prompt)):
         return torch.from_numpy(prompt).expand(len(encoded), -1)
@@ -36,15 +35,6 @@ def required_start(model: Any) -> Tensor | None:
     if config.model_type == "whisper" or "donut" in (type(model).__name__ + encoder).lower():
         return None
     return _start_tokens(model)
-
-
-def whisper_prompt(model: Any) -> WhisperPrompt:
-    config = model.generation_config.to_dict()
-    if config.get("decoder_start_token_id") is None:
-        config["decoder_start_token_id"] = config["bos_token_id"]
-    if config.get("forced_decoder_ids") is None:
-        config["forced_decoder_ids"] = getattr(model.config, "forced_decoder_ids", None)
-    return prompt_from_config(config, TO_LANGUAGE_CODE)
 
 
 def _start_tokens(model: Any) -> Tensor | None:

@@ -9,8 +9,7 @@ from torch import Tensor
 from transformers import EncoderDecoderCache
 
 from ..._beams import Beams
-from .._cached_step import CachedStep, Extension
-from .._rows import parents_of
+from .._cached_step import CachedStep, Extension, parents_of
 from ._cache import RowCache, obstacle
 from ._inputs import Encoded, Prompts
 from ._linear import fast_linear
