@@ -23,7 +23,7 @@ from huggingface_hub import snapshot_download
 import sbs_fast as sbs
 from sbs_fast.adapters import onnxruntime as onnx_adapter
 from sbs_fast.adapters import transformers as torch_adapter
-from sbs_fast.adapters.transformers._linear import fast_linear
+from sbs_fast.adapters.transformers._step._linear import fast_linear
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NEW_TOKENS = 16

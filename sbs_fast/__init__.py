@@ -10,27 +10,28 @@ try:
 except ModuleNotFoundError as error:
     raise ImportError("sbs_fast is not built: run `pip install .` in its checkout") from error
 
-from . import _lazy, gumbel, trees
-from ._adaptive import AdaptiveSampler
-from ._batcher import Batcher
-from ._batches import map_batches
-from ._beams import Beams, Step, StepFunction
-from ._engine import Engine
+from . import gumbel, trees
+from ._base import _submodules
+from ._batching._batcher import Batcher
+from ._batching._engine import Engine
+from ._batching._map_batches import map_batches
+from ._constraints._grammar import Grammar
+from ._constraints._penalties import Penalties
+from ._constraints._trie import Trie
 from ._estimate import estimate, reinforce_weights
 from ._flat import beam_step, gumbel_top_k, stochastic_step, top_k
-from ._grammar import Grammar
-from ._length import length_limit
-from ._likeliest import BeamSearch, GreedySearch, beam_search, greedy_search
-from ._native import NativeStep, get_include
-from ._penalties import Penalties
-from ._results import Hypotheses, Samples, SearchTree
-from ._sampler import Sampler
-from ._stacked import HypothesisBatch, SampleBatch
-from ._stochastic import StochasticBeamSearch, stochastic_beam_search
-from ._trie import Trie
+from ._results._batches import HypothesisBatch, SampleBatch
+from ._results._single import Hypotheses, Samples, SearchTree
+from ._samplers._adaptive import AdaptiveSampler
+from ._samplers._sampler import Sampler
+from ._search._beam import BeamSearch, GreedySearch, beam_search, greedy_search
+from ._search._length import length_limit
+from ._search._native_step import NativeStep, get_include
+from ._search._step import Beams, Step, StepFunction
+from ._search._stochastic import StochasticBeamSearch, stochastic_beam_search
 
 __version__ = "0.1.0"
-__getattr__ = _lazy.submodules(__name__, "adapters", "export", "plot", "reference")
+__getattr__ = _submodules.submodules(__name__, "adapters", "export", "plot", "reference")
 
 __all__ = [
     "AdaptiveSampler",

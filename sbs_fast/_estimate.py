@@ -5,11 +5,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from . import _core, _values
-from ._arrays import Bools, Floats, as_doubles, is_tensor
-from ._columns import Columns, log_weights, sizes_from
-from ._results import Samples
-from ._stacked import SampleBatch
+from . import _core
+from ._base._arrays import Bools, Floats, as_doubles, is_tensor
+from ._results import _values
+from ._results._batches import SampleBatch
+from ._results._columns import Columns, log_weights, sizes_from
+from ._results._single import Samples
 
 
 def estimate(

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _checks, _core, _seeds
-from ._arrays import Floats, Ints, as_doubles, as_floats
-from ._seeds import Seed
+from . import _core
+from ._base import _checks, _seeds
+from ._base._arrays import Floats, Ints, as_doubles, as_floats
+from ._base._seeds import Seed
 
 
 def stochastic_step(

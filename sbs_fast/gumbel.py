@@ -6,9 +6,10 @@ Arguments broadcast as in NumPy, results are float64, and NaN passes through.
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _seeds, _ufuncs
-from ._arrays import Floats, as_doubles
-from ._seeds import Seed
+from . import _ufuncs
+from ._base import _seeds
+from ._base._arrays import Floats, as_doubles
+from ._base._seeds import Seed
 
 __all__ = [
     "cdf",

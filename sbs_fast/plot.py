@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from ._arrays import Floats, Ints
-from ._results import Hypotheses, Samples, SearchTree
+from ._base._arrays import Floats, Ints
+from ._results._single import Hypotheses, Samples, SearchTree
 
 __all__ = ["tree"]
 

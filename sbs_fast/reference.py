@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ._arrays import Bools, Floats, Ints
+from ._base._arrays import Bools, Floats, Ints
 
 
 class Leaf(NamedTuple):

@@ -8,7 +8,7 @@ import pytest
 from support import Listed, fixed_step, tuples
 
 import sbs_fast as sbs
-from sbs_fast import _min_length
+from sbs_fast._constraints import _min_length
 
 SHORT = [(1, 0), (2, 1, 0), (3, 3, 3, 0), (3, 0)]
 STEP = fixed_step(np.zeros(4))

@@ -58,7 +58,7 @@ def test_every_family_is_stored_in_both_precisions():
 
 def test_a_request_too_wide_for_memory_fails_alone(monkeypatch):
     model = ort.load(INT8)
-    monkeypatch.setattr(sbs._checks, "MEMORY", 100 * 4 * model.manifest.vocab_size)
+    monkeypatch.setattr(sbs._base._checks, "MEMORY", 100 * 4 * model.manifest.vocab_size)
     with sbs.Batcher(model) as batcher:
         wide, narrow = (batcher.submit([4], sbs.BeamSearch(k, max_length=4)) for k in (500, 2))
     assert len(narrow.result()) == 2

@@ -1,5 +1,7 @@
 """Steps for model engines, and grammars. Each loads on first use, and needs its extra."""
 
-from .. import _lazy
+from .._base import _submodules
 
-__getattr__ = _lazy.submodules(__name__, "llguidance", "onnxruntime", "transformers", "xgrammar")
+__getattr__ = _submodules.submodules(
+    __name__, "llguidance", "onnxruntime", "transformers", "xgrammar"
+)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from llguidance import LLMatcher
 
-from .._grammar import Bitmask
+from .._constraints._grammar import Bitmask
 from ._refusals import went_past_the_end
 
 _NOTHING_ALLOWED = "NoExtensionBias"  # llguidance reports a dead end as this error

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays import Ints, as_numpy
+from .._base._arrays import Ints, as_numpy
 
 
 def unpadded(tokens: Any, mask: Any, prefix: str = "") -> list[Ints]:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Ints
-from ._cached_step import Moves
+from .._base._arrays import Ints
+from .._search._cached_step import Moves
 
 NO_MOVES: Moves = (np.empty(0, np.int64), np.empty(0, np.int64))
 

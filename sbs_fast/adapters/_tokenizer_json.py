@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from .. import _checks
+from .._base import _checks
 
 PIECE_SPACE = "▁"  # SentencePiece's mark for a space
 BYTE_SPACE = "Ġ"  # that of byte-level BPE

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays import Ints
+from .._base._arrays import Ints
 
 # English-only models have GPT-2's vocabulary, which is one token shorter than the others'. Their
 # tokenizers list the languages too, so nothing else in a tokenizer tells the two kinds apart.

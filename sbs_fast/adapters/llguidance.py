@@ -7,12 +7,12 @@ from typing import Any
 
 from llguidance import LLMatcher, LLTokenizer
 
-from .. import _checks
-from .._grammar import Grammar
+from .._base import _checks
+from .._base._versions import require
+from .._constraints._grammar import Grammar
 from . import _tokenizer_json
 from ._llguidance_matchers import Source
 from ._tokenizer_json import PIECE_SPACE
-from ._versions import require
 
 require("llguidance")
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from xgrammar import CompiledGrammar, GrammarMatcher, TokenizerInfo, VocabType
 
-from .._grammar import Bitmask, Grammar
+from .._base._versions import require
+from .._constraints._grammar import Bitmask, Grammar
 from . import _tokenizer_json
 from ._refusals import went_past_the_end
 from ._tokenizer_json import BYTE_SPACE, PIECE_SPACE
-from ._versions import require
 
 require("xgrammar")
 

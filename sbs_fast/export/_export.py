@@ -12,7 +12,7 @@ import transformers as hf
 from tqdm.auto import tqdm
 from transformers.utils.hub import has_file
 
-from .._stored import copy_permissions
+from .._base._npz import copy_permissions
 from ..adapters.onnxruntime import _folder
 from ._blueprint import Blueprint
 from ._families import load_checkpoint, read_blueprint

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._arrays import Ints
-from .._beams import Beams, StepFunction
-from .._stochastic import stochastic_beam_search
+from .._base._arrays import Ints
+from .._search._step import Beams, StepFunction
+from .._search._stochastic import stochastic_beam_search
 from ..adapters import onnxruntime as ort
 from ..adapters.onnxruntime._folder import Manifest
 from ..reference import log_softmax

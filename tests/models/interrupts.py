@@ -13,7 +13,9 @@ def interrupt(moment, work, *arguments):
     moments = itertools.count()
 
     def profile(frame, event, _):
-        is_ours = frame.f_globals["__name__"].startswith("sbs_fast.adapters")
+        is_ours = frame.f_globals["__name__"].startswith(
+            ("sbs_fast.adapters", "sbs_fast.models", "sbs_fast._search._cached_step")
+        )
         if is_ours and event != "c_call" and next(moments) == moment:
             raise KeyboardInterrupt
 

@@ -26,7 +26,8 @@ from torch_checks import (
     tiny_t5,
 )
 
-from sbs_fast.adapters.transformers import _linear, model_step
+from sbs_fast.adapters.transformers import model_step
+from sbs_fast.adapters.transformers._step import _linear
 
 BUILDERS = {
     "llama": lambda: tiny("llama"),

@@ -8,7 +8,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from sbs_fast.adapters._versions import OLDEST, require
+from sbs_fast._base._versions import OLDEST, require
 
 
 def install(monkeypatch, package, version):

@@ -21,7 +21,8 @@ from torch_checks import (
     tiny_t5,
 )
 
-from sbs_fast.adapters.transformers import _linear, generate, model_step
+from sbs_fast.adapters.transformers import generate, model_step
+from sbs_fast.adapters.transformers._step import _linear
 
 CAUSAL, SEQ2SEQ = {"task_type": "CAUSAL_LM"}, {"task_type": "SEQ_2_SEQ_LM"}
 VIRTUAL = {"num_virtual_tokens": 3}

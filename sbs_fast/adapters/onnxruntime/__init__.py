@@ -6,11 +6,12 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from ... import _checks, _core
-from ..._beams import StepFunction
+from ... import _core
+from ..._base import _checks
+from ..._base._versions import require
+from ..._search._step import StepFunction
 from .._prompts import unpadded
 from .._telemetry import turn_off_telemetry
-from .._versions import require
 
 turn_off_telemetry()
 require("onnxruntime")

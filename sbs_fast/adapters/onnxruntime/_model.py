@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ... import _checks
-from ..._arrays import Ints
-from ..._beams import Beams
+from ..._base import _checks
+from ..._base._arrays import Ints
 from ..._locks import holding
+from ..._search._step import Beams
 from .._whisper import prompt_from_folder
 from ._folder import read_manifest
 from ._network import Matrix, Network, Rows

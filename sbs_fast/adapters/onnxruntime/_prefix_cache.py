@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ... import _core
-from ..._arrays import Ints
+from ..._base._arrays import Ints
 
 # Each request renews the start that it shares, so only the ends of old prompts are lost.
 _MOST_PROMPTS = 256

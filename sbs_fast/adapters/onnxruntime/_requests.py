@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ... import _core
-from ..._arrays import Ints, as_doubles
+from ..._base._arrays import Ints, as_doubles
 from .._prompts import check_vocabulary, refuse_wrapped, unpadded, with_start
 from ._folder import Manifest
 from ._prefix_cache import Start

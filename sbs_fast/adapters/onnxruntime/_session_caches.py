@@ -5,8 +5,8 @@ from itertools import chain
 
 import numpy as np
 
-from ..._arrays import Ints
-from .._cached_step import Moves, parents_of
+from ..._base._arrays import Ints
+from ..._search._cached_step import Moves, parents_of
 from .._rows import RowBuffer, grouped
 from ._session_graph import Array, Graph
 

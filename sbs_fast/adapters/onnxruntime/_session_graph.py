@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
-from ..._arrays import Ints
+from ..._base._arrays import Ints
 from .._refusals import cannot_decode
 
 Array: TypeAlias = NDArray[Any]

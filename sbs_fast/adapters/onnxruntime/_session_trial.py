@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._arrays import Ints
+from ..._base._arrays import Ints
 from .._rows import NO_MOVES
 from ._session_caches import ConcatenatedCache, InPlaceCache
 from ._session_graph import Array, Graph, refusal

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from ..._beams import StepFunction
-from .._versions import require
+from ..._base._versions import require
+from ..._search._step import StepFunction
 
 require("torch", "transformers")
 
-from ._generate import GenerateOutput, generate  # noqa: E402
-from ._step import ModelStep  # noqa: E402
+from ._generate._loop import GenerateOutput, generate  # noqa: E402
+from ._step._model_step import ModelStep  # noqa: E402
 
 __all__ = ["GenerateOutput", "generate", "model_step"]
 

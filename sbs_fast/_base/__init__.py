@@ -1,0 +1,1 @@
+"""What every layer uses: arrays, checks, seeds, files, locks and forks."""

@@ -1,0 +1,32 @@
+"""What a `Batcher` needs from a model."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol, runtime_checkable
+
+from .._search._step import Beams
+
+
+@runtime_checkable
+class Engine(Protocol):
+    """A model that serves requests of any depths in one call.
+
+    A request is whatever `prepare` returns, and holds that input's cache. If it has a `len`, that
+    is how many tokens its first step reads, so that not too many long ones start at once.
+    """
+
+    def prepare(self, inputs: Any, max_length: int, /) -> Any:
+        """Check one input, and return its request or raise.
+
+        It runs on the thread that submits, perhaps during a `step`, so it leaves the model alone.
+        """
+
+    def step(self, requests: Sequence[Any], beams: Sequence[Beams], /) -> Sequence[Any]:
+        """Return for each request what a step callback would return for its `Beams`.
+
+        A request that gets `...` comes again with the same `Beams`, so that a long input can be
+        read over several calls. If it raises, it must leave the requests as they were: each is then
+        tried alone.
+        """
+
+    def release(self, request: Any, /) -> None:
+        """Free what a request holds. It is called once, however the request ends."""

@@ -1,0 +1,233 @@
+"""The thread that steps a batcher's requests together."""
+
+import heapq
+import logging
+import math
+import operator
+import sys
+import threading
+import time
+from collections import OrderedDict
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+from .._base._forks import now_and_after_forks
+from .._locks import holding
+from .._search import _search
+from .._search._beam import BeamSearch, GreedySearch
+from .._search._step import Beams
+from .._search._stochastic import StochasticBeamSearch
+from ._engine import Engine
+
+AnySearch: TypeAlias = BeamSearch | GreedySearch | StochasticBeamSearch
+
+MOST_REQUESTS = 10**6  # that are open at once
+
+# Reading more new input in one call would hold up the running requests, and their timeouts.
+_MOST_NEW_TOKENS = 1024
+
+
+@dataclass(eq=False)
+class _Job:
+    search: AnySearch
+    request: Any
+    new_tokens: int
+    deadline: float
+    future: Future[Any]  # pending until it is settled, so that it can be cancelled at any time
+
+    def beams(self) -> Beams | None:
+        """None once the search is done, which its owner can bring about at any moment."""
+        try:
+            return self.search.beams
+        except RuntimeError:
+            return None
+
+    def due_time(self) -> float:
+        return -math.inf if self.future.cancelled() else self.deadline
+
+
+def _program_has_failed() -> bool:
+    """Whether an exception or Ctrl-C has ended the main thread, which now waits for the others."""
+    has_traceback = hasattr(sys, "last_exc" if sys.version_info >= (3, 12) else "last_value")
+    return has_traceback and not threading.main_thread().is_alive()
+
+
+class Scheduler:
+    """Its thread starts with the first request, and ends when none is left."""
+
+    def __init__(self, engine: Engine, max_rows: int) -> None:
+        self._engine = engine
+        self._max_rows = max_rows
+        self._is_closed = False
+        now_and_after_forks(Scheduler._start_empty, self)
+
+    def _start_empty(self) -> None:
+        self._running: dict[_Job, None] = {}  # oldest first; the thread's own
+        self._lock = threading.Lock()  # guards the rest, and is never held in a user's code
+        self._open: dict[int, _Job] = {}  # by the id of the search
+        self._waiting: OrderedDict[_Job, None] = OrderedDict()
+        # A heap of when to look at which open job. An entry may outlive its job, and keeps no
+        # result alive.
+        self._alarms: list[tuple[float, int]] = []
+        self._thread: threading.Thread | None = None
+        self._thread_ended = threading.Event()
+
+    @property
+    def is_closed(self) -> bool:
+        return self._is_closed
+
+    def add(self, request: Any, search: AnySearch, timeout: float) -> Future[Any]:
+        job = _Job(
+            search, request, operator.length_hint(request), time.monotonic() + timeout, Future()
+        )
+        key = id(search)
+        job.future.add_done_callback(partial(self._notice_cancelling, key))
+        with holding(self._lock):
+            if self._is_closed:
+                raise RuntimeError("this batcher is closed")
+            if len(self._open) >= MOST_REQUESTS:
+                raise RuntimeError(
+                    f"a batcher holds at most {MOST_REQUESTS:,} open requests; wait for some, or "
+                    "use map, which submits them as they are needed"
+                )
+            if self._thread is None:
+                thread = threading.Thread(target=self._work, name="sbs_fast.Batcher")
+                thread.start()
+                self._thread_ended = threading.Event()
+                self._thread = thread
+            _search.claim(search)
+            if timeout < math.inf:
+                heapq.heappush(self._alarms, (job.deadline, key))
+            self._open[key] = job
+            self._waiting[job] = None
+        return job.future
+
+    def close(self, cancel: bool) -> None:
+        with holding(self._lock):
+            self._is_closed = True
+            thread, ended, jobs = self._thread, self._thread_ended, list(self._open.values())
+        for job in jobs if cancel else ():
+            job.future.cancel()
+        if thread is not None and thread is not threading.current_thread():
+            # After Ctrl-C in a join, Python 3.11 takes the thread for ended and exits under it.
+            ended.wait()
+
+    def _notice_cancelling(self, key: int, future: Future[Any]) -> None:
+        if future.cancelled():
+            with holding(self._lock):
+                heapq.heappush(self._alarms, (-math.inf, key))
+
+    def _work(self) -> None:
+        with self._lock:
+            if self._thread is not threading.current_thread():
+                return  # Ctrl-C cut its start short
+        while True:
+            try:
+                if _program_has_failed():
+                    self.close(cancel=True)
+                self._sweep()
+                if not self._admit():
+                    return
+                self._step(self._next_call())
+                for job in [job for job in self._running if job.search.done]:
+                    self._settle(job)
+            except BaseException as error:  # such as MemoryError; no future may be left hanging
+                for job in list(self._running):
+                    self._settle(job, error)
+
+    def _sweep(self) -> None:
+        """End the jobs that are cancelled or out of time."""
+        ended = set()
+        with self._lock:
+            now = time.monotonic()
+            while self._alarms and self._alarms[0][0] <= now:
+                job = self._open.get(heapq.heappop(self._alarms)[1])
+                if job is not None and job.due_time() <= now:
+                    self._waiting.pop(job, None)
+                    ended.add(job)
+            if len(self._alarms) > 2 * len(self._open):  # most are for jobs that are done
+                self._alarms = sorted((job.due_time(), key) for key, job in self._open.items())
+        for job in ended:
+            self._settle(job)
+
+    def _admit(self) -> bool:
+        """Start the waiting jobs that fit, and say whether any is running."""
+        load, new_tokens = sum(map(self._expected_rows, self._running)), 0
+        with self._lock:
+            while self._waiting and new_tokens < _MOST_NEW_TOKENS:
+                job = next(iter(self._waiting))
+                if load > 0 and load + job.search.k > self._max_rows:
+                    break
+                self._running[job] = self._waiting.pop(job)
+                load += job.search.k
+                new_tokens += job.new_tokens
+            if not self._running:
+                self._thread = None
+                self._thread_ended.set()
+            return bool(self._running)
+
+    def _expected_rows(self, job: _Job) -> int:
+        """A beam fills at its first step, and a sample's empties as its sequences end."""
+        beams = job.beams()
+        if beams is None:
+            return 0
+        return job.search.k if beams.depth == 0 or job.search.k > self._max_rows else len(beams)
+
+    def _next_call(self) -> dict[_Job, Beams]:
+        """The oldest jobs whose rows fit. One that has grown may have to sit this call out."""
+        call: dict[_Job, Beams] = {}
+        rows = 0
+        for job in self._running:
+            beams = job.beams()
+            if beams is not None and (not call or rows + len(beams) <= self._max_rows):
+                call[job] = beams
+                rows += len(beams)
+        return call
+
+    def _step(self, call: dict[_Job, Beams]) -> None:
+        if not call:
+            return
+        failure = None
+        try:
+            outputs = list(self._engine.step([job.request for job in call], list(call.values())))
+            if len(outputs) != len(call):
+                raise ValueError(f"step returned {len(outputs)} outputs for {len(call)} requests")
+        except BaseException as error:
+            failure = error
+        if failure is None:
+            for job, output in zip(call, outputs, strict=True):
+                try:
+                    if output is not ...:
+                        job.search.advance(output)
+                except BaseException as error:
+                    self._settle(job, None if job.search.done else error)
+        elif len(call) == 1:
+            self._settle(next(iter(call)), failure)
+        else:
+            for job, beams in call.items():
+                self._step({job: beams})
+
+    def _settle(self, job: _Job, failure: BaseException | None = None) -> None:
+        self._running.pop(job, None)
+        result = None
+        try:
+            self._engine.release(job.request)
+            if failure is None and not job.future.cancelled():
+                job.search.cut_off()
+                result = job.search.result()
+        except BaseException as error:
+            failure = error if failure is None else failure
+        with self._lock:
+            del self._open[id(job.search)]
+        _search.release(job.search)
+        try:
+            if not job.future.set_running_or_notify_cancel():
+                return
+            if failure is None:
+                job.future.set_result(result)
+            else:
+                job.future.set_exception(failure)
+        except BaseException:  # a future catches only its callbacks' ordinary exceptions
+            logging.getLogger("sbs_fast").exception("a future of a Batcher could not be settled")

@@ -1,0 +1,1 @@
+"""What a search may write: tries, grammars, stops and penalties."""

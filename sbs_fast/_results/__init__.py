@@ -1,0 +1,1 @@
+"""What searches return: flat columns, single results and batches."""

@@ -1,0 +1,1 @@
+"""Drawing in rounds, without ever repeating a sequence."""

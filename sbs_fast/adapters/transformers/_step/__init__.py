@@ -1,0 +1,1 @@
+"""The step callback for a transformers model, with its cache."""

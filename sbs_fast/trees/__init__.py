@@ -1,0 +1,108 @@
+"""Sampling from trees of opaque Python states, in the calling convention of unique-randomizer.
+
+`child_log_probability_fn` maps a list of states to a list of 1-D arrays of log-probabilities, in
+which -inf is impossible. `child_state_fn` maps a list of (state, child index) pairs to a list of
+(child, is_leaf) pairs, and is called only for children that enter the beam.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple, cast
+
+from .. import _core
+from .._base import _checks
+from .._base._seeds import Seed
+from .._results._single import Samples
+from .._samplers._rounds import Rounds
+from .._search import _stochastic
+from .._search._options import Options
+from ._randomizer import AllSequencesSampledError, Randomizer
+from ._walk import ChildLogProbabilityFn, ChildStateFn, Walk
+
+__all__ = [
+    "AllSequencesSampledError",
+    "BeamNode",
+    "Randomizer",
+    "Sampler",
+    "stochastic_beam_search",
+]
+
+_OPTIONS: dict[str, Any] = {"max_length": _checks.MOST_LENGTH, "mask_below": -math.inf}
+
+
+class BeamNode(NamedTuple):
+    """A leaf that was drawn."""
+
+    output: Any
+    log_probability: float
+    gumbel: float
+
+
+def stochastic_beam_search(
+    child_log_probability_fn: ChildLogProbabilityFn,
+    child_state_fn: ChildStateFn,
+    root_state: Any,
+    k: int,
+    *,
+    seed: Seed = None,
+) -> list[BeamNode]:
+    """Draw up to k distinct leaves, in the order drawn. The root must not be a leaf."""
+    if _checks.integer("k", k, 0, _checks.MOST_DRAWS) == 0:
+        return []
+    walk = Walk(child_log_probability_fn, child_state_fn, root_state, remembers=False)
+    return _leaves(walk, _stochastic.stochastic_beam_search(walk.step, k, seed=seed, **_OPTIONS))
+
+
+class Sampler:
+    """Draws leaves in rounds, never the same one twice.
+
+    It keeps every inner state that has been in a beam, and asks for no state or child twice.
+    """
+
+    def __init__(
+        self,
+        child_log_probability_fn: ChildLogProbabilityFn,
+        child_state_fn: ChildStateFn,
+        root_state: Any,
+        *,
+        seed: Seed = None,
+    ) -> None:
+        self._walk = Walk(child_log_probability_fn, child_state_fn, root_state, remembers=True)
+        self._rounds = Rounds(
+            self._walk.step, Options(1, seed=seed, **_OPTIONS), on_all_given=self._walk.forget
+        )
+
+    def draw(self, n: int) -> list[BeamNode]:
+        """Return the next n leaves, or those that are left."""
+        return self._rounds.draw(n, partial(_leaves, self._walk))
+
+    def __iter__(self) -> Iterator[BeamNode]:
+        """Yield leaves until none is left, drawing them in rounds."""
+        return self._rounds.iterate(partial(_leaf, self._walk))
+
+    @property
+    def samples(self) -> Samples:
+        """Everything drawn so far, as sequences of child indices with their weights."""
+        return cast(Samples, self._rounds.samples)
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether every leaf has been drawn."""
+        return self._rounds.exhausted
+
+    @property
+    def remaining_mass(self) -> float:
+        """The probability of the leaves that have not been drawn."""
+        return self._rounds.remaining_masses.item()
+
+
+def _leaves(walk: Walk, samples: Samples) -> list[BeamNode]:
+    outputs = walk.outputs(samples.ids.tolist())
+    return list(map(BeamNode, outputs, samples.log_probs.tolist(), samples.gumbels.tolist()))
+
+
+def _leaf(walk: Walk, rounds: _core.Rounds, draw: int) -> BeamNode | None:
+    if (leaf := rounds.leaf(draw)) is None:
+        return None
+    return BeamNode(walk.outputs([leaf["id"]])[0], leaf["log_prob"], leaf["gumbel"])
