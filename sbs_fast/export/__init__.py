@@ -1,7 +1,7 @@
 """Exports a transformers checkpoint to a folder that `adapters.onnxruntime.load` opens."""
 
 from .._base._versions import require
-from ..adapters._telemetry import turn_off_telemetry
+from ..models._telemetry import turn_off_telemetry
 
 turn_off_telemetry()
 try:

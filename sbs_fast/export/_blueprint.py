@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ..adapters.onnxruntime._folder import Manifest
+from ..models._folder import Manifest
 
 Array: TypeAlias = NDArray[np.float32]
 Activation: TypeAlias = Literal["relu", "silu", "gelu", "gelu_tanh"]

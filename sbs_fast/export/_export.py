@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 from transformers.utils.hub import has_file
 
 from .._base._npz import copy_permissions
-from ..adapters.onnxruntime import _folder
+from ..models import _folder
 from ._blueprint import Blueprint
 from ._families import load_checkpoint, read_blueprint
 from ._smoothing import recording_peaks, smooth

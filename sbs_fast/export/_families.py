@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 import transformers as hf
 
-from ..adapters.onnxruntime._folder import MANIFEST, AttentionShape
+from ..models._folder import MANIFEST, AttentionShape
 from ._blueprint import Array, Attention, Blueprint, Convolutions, FeedForward, Linear, Stack
 from ._modules import activation, array, full_attention, linear, manifest, norm, refusal
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from transformers.pytorch_utils import Conv1D
 
-from ..adapters._whisper import prompt_from_model, tokens_to_store
-from ..adapters.onnxruntime._folder import AttentionShape, Manifest
+from ..models._folder import AttentionShape, Manifest
+from ..models._whisper import prompt_from_model, tokens_to_store
 from ._blueprint import Activation, Array, Linear, Norm
 
 _ACTIVATIONS: dict[str, Activation] = {

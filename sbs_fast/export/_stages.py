@@ -9,7 +9,7 @@ from itertools import count
 import numpy as np
 import onnx_ir as ir
 
-from ..adapters.onnxruntime._folder import PROBE_WIDTH, AttentionShape
+from ..models._folder import PROBE_WIDTH, AttentionShape
 from ._blueprint import Attention, Blueprint, Convolutions, FeedForward, Linear, Stack
 from ._operators import Operators
 

@@ -15,7 +15,7 @@ import tiny
 from tokenizers import Encoding
 
 from sbs_fast.adapters import onnxruntime as ort
-from sbs_fast.adapters.onnxruntime._network import Network
+from sbs_fast.models._network import Network
 
 SYSTEM = np.arange(300) % 47 + 2
 

@@ -19,10 +19,10 @@ from scipy import signal
 from scipy.io import wavfile
 
 from sbs_fast.adapters import onnxruntime as ort
-from sbs_fast.adapters._whisper import prompt_from_folder
-from sbs_fast.adapters.onnxruntime._folder import read_manifest, write_manifest
 from sbs_fast.adapters.transformers import model_step
 from sbs_fast.export import export
+from sbs_fast.models._folder import read_manifest, write_manifest
+from sbs_fast.models._whisper import prompt_from_folder
 
 WHISPER = "openai/whisper-tiny"
 START, TRANSLATE, TRANSCRIBE, NO_TIMESTAMPS = 2, 7, 8, 12

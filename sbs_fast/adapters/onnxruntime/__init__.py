@@ -10,15 +10,15 @@ from ... import _core
 from ..._base import _checks
 from ..._base._versions import require
 from ..._search._step import StepFunction
-from .._prompts import unpadded
-from .._telemetry import turn_off_telemetry
+from ...models._prompts import unpadded
+from ...models._telemetry import turn_off_telemetry
 
 turn_off_telemetry()
 require("onnxruntime")
 
-from ._model import Model  # noqa: E402
-from ._model_step import ModelStep  # noqa: E402
-from ._requests import make_requests  # noqa: E402
+from ...models._model import Model  # noqa: E402
+from ...models._model_step import ModelStep  # noqa: E402
+from ...models._requests import make_requests  # noqa: E402
 from ._session_step import SessionStep  # noqa: E402
 
 __all__ = ["Model", "load", "model_step"]

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._base._arrays import Ints
 from ..._search._cached_step import CachedStep, Extension
-from .._prompts import check_vocabulary
+from ...models._prompts import check_vocabulary
 from ._session_graph import Array, Graph, refusal
 from ._session_trial import Fit, RotaryWatch, find_fit
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._whisper import prompt_from_model
+from ....models._whisper import prompt_from_model
 from ._inputs import Encoded
 
 

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..._base import _checks
-from ..._base._arrays import Ints
-from ..._locks import holding
-from ..._search._step import Beams
-from .._whisper import prompt_from_folder
+from .._base import _checks
+from .._base._arrays import Ints
+from .._locks import holding
+from .._search._step import Beams
 from ._folder import read_manifest
 from ._network import Matrix, Network, Rows
 from ._prefix_cache import PrefixCache, Start
 from ._requests import Request, check_length, make_requests
+from ._whisper import prompt_from_folder
 
 # Of prompts or sources in one pass. More would push the activations out of the cache.
 _MOST_TOKENS = 256

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ... import _core
-from ..._base._arrays import Ints, as_doubles
-from .._prompts import check_vocabulary, refuse_wrapped, unpadded, with_start
+from .. import _core
+from .._base._arrays import Ints, as_doubles
 from ._folder import Manifest
 from ._prefix_cache import Start
+from ._prompts import check_vocabulary, refuse_wrapped, unpadded, with_start
 
 _WHISPER_HINT = "; give the language and task as decoder_input_ids=tokenizer.prefix_tokens"
 

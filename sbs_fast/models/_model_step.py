@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..._search._cached_step import CachedStep, Extension, parents_of
+from .._search._cached_step import CachedStep, Extension, parents_of
 from ._model import Growth, Model
 from ._network import Matrix
 from ._requests import Request, check_length

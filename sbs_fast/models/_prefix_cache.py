@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ... import _core
-from ..._base._arrays import Ints
+from .. import _core
+from .._base._arrays import Ints
 
 # Each request renews the start that it shares, so only the ends of old prompts are lost.
 _MOST_PROMPTS = 256

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ... import _core
-from ..._base._arrays import Ints
+from .. import _core
+from .._base._arrays import Ints
 from . import _folder
 from ._runtime import open_graph
 from ._session_locks import lock_for
