@@ -16,7 +16,7 @@ from tokenizers import Tokenizer
 
 import sbs_fast as sbs
 from sbs_fast.adapters import llguidance
-from sbs_fast.adapters import onnxruntime as ort
+from sbs_fast import models
 
 PROMPT = (  # in SmolLM2's chat format
     "<|im_start|>user\nDescribe a pet as JSON, with its animal, its colour and its age."
@@ -38,7 +38,7 @@ COUNT = 8
 
 def main() -> None:
     folder = Path(sys.argv[1])
-    model, tokenizer = ort.load(folder), Tokenizer.from_file(str(folder / "tokenizer.json"))
+    model, tokenizer = models.load(folder), Tokenizer.from_file(str(folder / "tokenizer.json"))
     grammar = llguidance.constraint(
         llguidance.read_tokenizer(folder, model.eos),
         # With free whitespace, one object has endless spellings, and collect wades through them.
@@ -46,7 +46,7 @@ def main() -> None:
     )
     tokenizer.no_truncation()
     tokenizer.no_padding()
-    step = ort.model_step(model, tokenizer.encode(PROMPT).ids)
+    step = models.model_step(model, tokenizer.encode(PROMPT).ids)
 
     def meaning(tokens: np.ndarray) -> str | None:
         if tokens[-1] not in model.eos:  # it was cut off

@@ -15,7 +15,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 import sbs_fast as sbs
-from sbs_fast.adapters import onnxruntime as ort
+from sbs_fast import models
 
 TASK = "translate English to German: "
 SOURCES = [
@@ -36,7 +36,7 @@ def overlap(first: Counter[str], second: Counter[str]) -> float:
 
 def main() -> None:
     folder = Path(sys.argv[1])
-    model, tokenizer = ort.load(folder), Tokenizer.from_file(str(folder / "tokenizer.json"))
+    model, tokenizer = models.load(folder), Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokenizer.no_truncation()  # a tokenizer.json can keep these from its last use
     tokenizer.no_padding()
     pairs = [

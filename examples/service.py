@@ -17,7 +17,7 @@ from pathlib import Path
 from tokenizers import Tokenizer
 
 import sbs_fast as sbs
-from sbs_fast.adapters import onnxruntime as ort
+from sbs_fast import models
 
 SYSTEM = (
     "You answer questions for visitors to a science museum. Many of them are children, so use "
@@ -34,7 +34,7 @@ SECONDS = 20
 
 class Service:
     def __init__(self, folder: Path) -> None:
-        self.model = ort.load(folder)
+        self.model = models.load(folder)
         self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self.tokenizer.no_truncation()  # a tokenizer.json can keep these from its last use
         self.tokenizer.no_padding()

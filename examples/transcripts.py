@@ -15,7 +15,7 @@ from scipy.io import wavfile
 from transformers import WhisperFeatureExtractor, WhisperTokenizer
 
 import sbs_fast as sbs
-from sbs_fast.adapters import onnxruntime as ort
+from sbs_fast import models
 
 # Whisper learnt from subtitles, whose notes such as [BLANK_AUDIO] or (laughs) are not speech.
 NOTE_MARKS = set("()[]{}<>*♩♪♫♬")
@@ -45,10 +45,10 @@ def main() -> None:
     if len(audio) > extractor.n_samples:
         sys.exit(f"{path} is longer than the {extractor.chunk_length} seconds that Whisper reads")
 
-    model = ort.load(folder)
+    model = models.load(folder)
     features = extractor(audio, sampling_rate=extractor.sampling_rate).input_features
     banned = dict.fromkeys(not_speech(tokenizer, model.manifest.vocab_size), -np.inf)
-    step, penalties = ort.model_step(model, features), sbs.Penalties(bias=banned)
+    step, penalties = models.model_step(model, features), sbs.Penalties(bias=banned)
     # By total probability: the mean for each token favours a loop such as ". . . ." on short clips.
     best = sbs.beam_search(
         step, 5, max_length=224, min_length=1, length_penalty=0, eos=model.eos, penalties=penalties

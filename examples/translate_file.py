@@ -16,7 +16,7 @@ from tokenizers import Tokenizer
 from tqdm import tqdm
 
 import sbs_fast as sbs
-from sbs_fast.adapters import onnxruntime as ort
+from sbs_fast import models
 
 # A model that was trained on single sentences drops most of a paragraph.
 BETWEEN_SENTENCES = re.compile(
@@ -37,7 +37,7 @@ def main() -> None:
     except (OSError, UnicodeDecodeError) as error:
         sys.exit(f"cannot read {arguments.file} as UTF-8 text: {error}")
     sys.stdout.reconfigure(encoding="utf-8")
-    model = ort.load(arguments.model)
+    model = models.load(arguments.model)
     tokenizer = Tokenizer.from_file(str(arguments.model / "tokenizer.json"))
     tokenizer.no_truncation()  # a tokenizer.json can keep these from its last use
     tokenizer.no_padding()

@@ -31,7 +31,7 @@ from ._search._step import Beams, Step, StepFunction
 from ._search._stochastic import StochasticBeamSearch, stochastic_beam_search
 
 __version__ = "0.1.0"
-__getattr__ = _submodules.submodules(__name__, "adapters", "export", "plot", "reference")
+__getattr__ = _submodules.submodules(__name__, "adapters", "export", "models", "plot", "reference")
 
 __all__ = [
     "AdaptiveSampler",

@@ -9,6 +9,7 @@ import sys
 import textwrap
 from collections import Counter
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +17,9 @@ from scipy import stats
 
 import sbs_fast as sbs
 from sbs_fast import reference
+
+TESTS = Path(__file__).parent
+ROOT, STORED = TESTS.parent, TESTS / "stored"
 
 # Seeds are fixed, so a right sampler passes every time. A wrong one falls far below this.
 SIGNIFICANCE = 1e-4

@@ -120,7 +120,7 @@ def test_every_change_to_closed_is_refused(tmp_path):
 
 
 def test_every_edit_of_an_exported_folders_record_is_refused(tmp_path):
-    pytest.importorskip("onnxruntime")
+    pytest.importorskip("sbs_fast.adapters.onnxruntime")
     folder = shutil.copytree(STORED / "model-1-t5", tmp_path / "model")
     whole, rng = (folder / "model.json").read_text(), np.random.default_rng(0)
     for _ in range(300):
@@ -133,4 +133,4 @@ def test_every_edit_of_an_exported_folders_record_is_refused(tmp_path):
         parent[key] = [-1, 2**40, 0.25, "text", [-1], {"a": 1}][rng.integers(6)]
         (folder / "model.json").write_text(json.dumps(record))
         with pytest.raises(ValueError, match=r"is damaged|from a newer"):
-            sbs.adapters.onnxruntime.load(folder)
+            sbs.models.load(folder)

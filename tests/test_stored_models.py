@@ -21,7 +21,7 @@ import sbs_fast as sbs
 
 pytest.importorskip("sbs_fast.adapters.onnxruntime")
 
-from sbs_fast.adapters import onnxruntime as ort
+from sbs_fast import models
 
 STORED = Path(__file__).parent / "stored"
 FOLDERS = sorted(STORED.glob("model-*"))
@@ -34,7 +34,7 @@ INT8_TOLERANCES = {"model-1-gpt2-int8": 0.3, "model-1-flan-t5-int8": 0.55}
 def error_of(folder):
     """The largest difference from transformers along one sequence."""
     with np.load(folder / "expected.npz") as expected:
-        step, rows = ort.model_step(ort.load(folder), expected["input"]), []
+        step, rows = models.model_step(models.load(folder), expected["input"]), []
         trie = sbs.Trie([expected["tokens"]])
         sbs.greedy_search(
             lambda b: rows.append(step(b)) or rows[-1], max_length=99, constraint=trie
@@ -49,7 +49,7 @@ def test_a_stored_folder_gives_its_logits(folder):
 
 
 def test_every_family_is_stored_in_both_precisions():
-    manifests = [ort.load(folder).manifest for folder in FOLDERS]
+    manifests = [models.load(folder).manifest for folder in FOLDERS]
     families = ["llama", "mistral", "qwen2", "qwen3", "gpt2", "t5", "bart", "marian", "whisper"]
     assert {(each.architecture, each.int8) for each in manifests} == {
         (family, int8) for family in families for int8 in (False, True)
@@ -57,7 +57,7 @@ def test_every_family_is_stored_in_both_precisions():
 
 
 def test_a_request_too_wide_for_memory_fails_alone(monkeypatch):
-    model = ort.load(INT8)
+    model = models.load(INT8)
     monkeypatch.setattr(sbs._base._checks, "MEMORY", 100 * 4 * model.manifest.vocab_size)
     with sbs.Batcher(model) as batcher:
         wide, narrow = (batcher.submit([4], sbs.BeamSearch(k, max_length=4)) for k in (500, 2))
@@ -71,7 +71,7 @@ def test_it_runs_without_torch_or_transformers():
         import sys
         sys.modules.update(dict.fromkeys(["torch", "transformers", "onnx", "onnx_ir", "tqdm"]))
         import sbs_fast as sbs
-        with sbs.Batcher(sbs.adapters.onnxruntime.load({str(INT8)!r})) as batcher:
+        with sbs.Batcher(sbs.models.load({str(INT8)!r})) as batcher:
             print(len(batcher.submit([4, 5], sbs.BeamSearch(3, max_length=4)).result()))
     """
     assert output_of(code) == "3"
@@ -81,7 +81,7 @@ def test_a_child_forked_while_the_model_runs_decodes_and_exits():
     code = f"""
         import os, signal, sbs_fast as sbs
         os.environ.pop("ORT_DISABLE_TELEMETRY", None)  # telemetry's thread would hang the child
-        model = sbs.adapters.onnxruntime.load({str(INT8)!r}, threads=2)
+        model = sbs.models.load({str(INT8)!r}, threads=2)
         with sbs.Batcher(model) as batcher:
             busy = [batcher.submit([4], sbs.BeamSearch(60, max_length=100)) for _ in range(9)]
             busy[0].result()
@@ -101,7 +101,7 @@ def test_a_child_forked_while_the_model_runs_decodes_and_exits():
 def test_int8_is_right_on_a_cpu_without_vnni():
     code = """
         from test_stored_models import INT8, error_of
-        from sbs_fast.adapters.onnxruntime import _runtime
+        from sbs_fast.models import _runtime
         guarded = error_of(INT8)
         _runtime._is_exact = lambda probe: True
         print(guarded, error_of(INT8))
@@ -126,17 +126,17 @@ def test_a_damaged_folder_says_so(copy, name, damage):
     if damage == "removed":
         (copy / name).unlink()
     with pytest.raises(ValueError, match=f"is damaged: its {name} is"):
-        ort.load(copy)
+        models.load(copy)
 
 
 def test_a_newer_folder_says_so(copy):
     (copy / "model.json").write_text(json.dumps({"version": 2}))
     with pytest.raises(ValueError, match=r"from a newer sbs_fast.*upgrade"):
-        ort.load(copy)
+        models.load(copy)
 
 
 def test_other_folders(tmp_path):
     with pytest.raises(ValueError, match="python -m sbs_fast export"):
-        ort.load(tmp_path)
+        models.load(tmp_path)
     with pytest.raises(FileNotFoundError, match="no folder"):
-        ort.load(tmp_path / "absent")
+        models.load(tmp_path / "absent")

@@ -9,7 +9,7 @@ import transformers
 import sbs_fast as sbs
 
 from . import accuracy, language, translation
-from .models import Setup
+from .checkpoints import Setup
 
 GROUPS = {
     "short": partial(language.fixed, new_tokens=16),

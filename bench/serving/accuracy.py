@@ -8,16 +8,16 @@ import torch
 import transformers
 
 import sbs_fast as sbs
-from sbs_fast.adapters import onnxruntime as ort
+from sbs_fast import models
 from sbs_fast.export._trial import divergences
 
-from .models import SMOLLM2, T5, Setup
+from .checkpoints import SMOLLM2, T5, Setup
 from .texts import QUESTIONS, SENTENCES
 from .translation import TASK
 
 
 def _along(model: Any, prompt: list[int], tokens: list[int]) -> np.ndarray:
-    step, rows = ort.model_step(model, prompt), []
+    step, rows = models.model_step(model, prompt), []
 
     def recording(beams: sbs.Beams) -> Any:
         rows.append(step(beams))

@@ -9,9 +9,9 @@ import numpy as np
 import transformers
 
 import sbs_fast as sbs
-from sbs_fast.adapters import onnxruntime as ort
+from sbs_fast import models
 
-from .models import SMOLLM2, Setup
+from .checkpoints import SMOLLM2, Setup
 from .race import race
 from .texts import QUESTIONS, SENTENCES
 
@@ -110,7 +110,7 @@ def shared(setup: Setup) -> None:
     def one_by_one() -> int:
         tokens = 0
         for prompt, search in pairs():
-            step = ort.model_step(decoders.model, prompt)
+            step = models.model_step(decoders.model, prompt)
             while not search.done:
                 search.advance(step(search.beams))
             tokens += int(search.result().lengths.sum())

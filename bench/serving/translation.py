@@ -9,7 +9,7 @@ import transformers
 
 import sbs_fast as sbs
 
-from .models import T5, WHISPER, Setup
+from .checkpoints import T5, WHISPER, Setup
 from .race import race
 from .texts import SENTENCES, speak
 

@@ -22,11 +22,11 @@ def require(*packages: str) -> None:
         except ModuleNotFoundError as error:
             if error.name != package:
                 raise
-            message = f"this adapter needs {needed}, which is not installed"
+            message = f"this part of sbs_fast needs {needed}, which is not installed"
             raise ModuleNotFoundError(message, name=package) from None
         found = getattr(module, "__version__", None) or importlib.metadata.version(package)
         if _release(found) < _release(OLDEST[package]):
-            raise ImportError(f"this adapter needs {needed}, but {found} is installed")
+            raise ImportError(f"this part of sbs_fast needs {needed}, but {found} is installed")
 
 
 def _release(version: str) -> list[int]:

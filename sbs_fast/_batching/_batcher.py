@@ -22,7 +22,7 @@ class Batcher:
     Leaving a `with` block waits for the open requests, or cancels them if an exception leaves it.
 
     Args:
-        engine: A model from `adapters.onnxruntime.load`, or an `Engine` of your own.
+        engine: A model from `models.load`, or an `Engine` of your own.
         max_rows: The most rows in a call. A request with a larger k runs alone.
     """
 
@@ -30,7 +30,7 @@ class Batcher:
         if not isinstance(engine, Engine):
             raise TypeError(
                 "engine must have prepare, step and release, as a model from "
-                f"adapters.onnxruntime.load does; {type(engine).__name__} does not"
+                f"models.load does; {type(engine).__name__} does not"
             )
         self._engine = engine
         self._max_rows = _checks.draw_count("max_rows", max_rows)

@@ -9,7 +9,7 @@ def main() -> None:
     command = parser.add_subparsers(required=True, metavar="export").add_parser(
         "export",
         help="export a transformers checkpoint for ONNX Runtime",
-        description="Export a transformers checkpoint for sbs_fast.adapters.onnxruntime.load.",
+        description="Export a transformers checkpoint for sbs_fast.models.load.",
     )
     command.add_argument("name", metavar="NAME_OR_FOLDER", help="the checkpoint")
     command.add_argument("out", metavar="OUT", help="the folder to make")

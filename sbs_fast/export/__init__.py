@@ -1,4 +1,4 @@
-"""Exports a transformers checkpoint to a folder that `adapters.onnxruntime.load` opens."""
+"""Exports a transformers checkpoint to a folder that `models.load` opens."""
 
 from .._base._versions import require
 from ..models._telemetry import turn_off_telemetry

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from .. import models
 from .._base._arrays import Ints
 from .._search._step import Beams, StepFunction
 from .._search._stochastic import stochastic_beam_search
-from ..adapters import onnxruntime as ort
 from ..models._folder import Manifest
 from ..reference import log_softmax
 
@@ -54,7 +54,7 @@ def trial_inputs(manifest: Manifest, tokenizer: Any, texts: list[str]) -> list[A
 @torch.no_grad()
 def mean_divergence(model: Any, folder: Path, inputs: list[Any], tick: Callable[[], Any]) -> float:
     """Return the mean KL of the folder's next token from the model's, along its own samples."""
-    exported = ort.load(folder)
+    exported = models.load(folder)
     manifest = exported.manifest
     # From the start token alone, Whisper's samples also cover its choice of a language.
     start = manifest.start_tokens[:1] if manifest.features else manifest.start_tokens
@@ -63,7 +63,7 @@ def mean_divergence(model: Any, folder: Path, inputs: list[Any], tick: Callable[
         prompt = np.array(start) if start else given
         room = (manifest.max_positions or 2**31) - len(prompt)
         source = {model.main_input_name: torch.from_numpy(given)[None]}
-        step = ort.model_step(exported, given, decoder_input_ids=start or None)
+        step = models.model_step(exported, given, decoder_input_ids=start or None)
         for tokens, logits in _samples(step, exported.eos, min(_NEW_TOKENS, room), seed):
             read = torch.from_numpy(np.concatenate([prompt, tokens[:-1]]))[None]
             arguments = {"decoder_input_ids" if start else "input_ids": read}

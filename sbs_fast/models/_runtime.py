@@ -4,12 +4,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 
+from .._base._versions import require
 from . import _folder
+from ._telemetry import turn_off_telemetry
 
 
 def open_graph(folder: Path, int8: bool, threads: int) -> Any:
+    turn_off_telemetry()
+    require("onnxruntime")
     # Without VNNI, x86 saturates the products of uint8 and int8 without a word. uint8 weights are
     # exact everywhere, but take 1.7 times as long where int8 is too.
     for unsigned in False, True:
@@ -26,6 +29,8 @@ def _is_exact(probe: Any) -> bool:
 
 
 def _session(path: Path, threads: int, unsigned: bool) -> Any:
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.enable_mem_pattern = False  # it would keep a plan for every number of rows

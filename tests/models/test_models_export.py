@@ -16,16 +16,19 @@ pytest.importorskip("onnx_ir")
 import tiny
 import torch
 import transformers as hf
-from tokenizers import Tokenizer, models, pre_tokenizers
+from tokenizers import Tokenizer, pre_tokenizers
+from tokenizers.models import WordLevel
 
-from sbs_fast.adapters import onnxruntime as ort
+from sbs_fast import models
 from sbs_fast.export import _export, _families, export
 
 
 def both_logits(name, int8, lengths=(1, 13, 6), starts=None, read=None):
     """Ours and transformers', for every row of a search whose inputs end at different depths."""
     inputs, seen = tiny.inputs_of(name, lengths), []
-    step = ort.model_step(ort.load(tiny.folder_of(name, int8)), inputs, decoder_input_ids=starts)
+    step = models.model_step(
+        models.load(tiny.folder_of(name, int8)), inputs, decoder_input_ids=starts
+    )
     expected = tiny.uncached_step(tiny.model_of(name), inputs, read)
 
     def recording(beams):
@@ -69,7 +72,7 @@ def test_each_input_has_its_own_decoder_prompt_after_the_start_token(name, read)
 
 
 def test_the_tokenizer_keeps_no_truncation_or_padding_from_its_last_call(tmp_path):
-    words = Tokenizer(models.WordLevel({"<pad>": 0, "?": 1, "word": 2}, unk_token="?"))
+    words = Tokenizer(WordLevel({"<pad>": 0, "?": 1, "word": 2}, unk_token="?"))
     words.pre_tokenizer = pre_tokenizers.Whitespace()
     tuned = hf.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="<pad>")
     tuned("word", truncation=True, padding="max_length", max_length=16)
@@ -85,7 +88,7 @@ def test_a_forced_first_token_is_part_of_the_start(tmp_path):
     model.generation_config.forced_bos_token_id = 0
     model.generation_config.no_repeat_ngram_size = 3
     report = export(tiny.save(model), tmp_path / "out")
-    assert ort.load(tmp_path / "out").manifest.start_tokens == [2, 0]
+    assert models.load(tmp_path / "out").manifest.start_tokens == [2, 0]
     assert report.search_settings == {"no_repeat_ngram_size": 3, "forced_eos_token_id": 2}
 
 

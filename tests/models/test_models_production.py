@@ -15,7 +15,7 @@ pytest.importorskip("onnx_ir")
 from pretrained import DISTILGPT2, ROOT, SMOLLM2, export_int8, run
 from transformers import AutoTokenizer
 
-from sbs_fast.adapters import onnxruntime as ort
+from sbs_fast import models
 
 pytestmark = pytest.mark.models
 
@@ -59,13 +59,16 @@ def test_a_request_has_the_bits_that_it_has_alone(name):
     folder = export_int8(name)[0]
     text = "Most of the people who live in the valley have never once seen the sea"
     prompts = AutoTokenizer.from_pretrained(folder)([text[:end] for end in range(5, 71, 5)])
-    lone, options = ort.load(folder, threads=1, prefix_cache_bytes=0), {"max_length": 8, "seed": 1}
-    with sbs.Batcher(ort.load(folder, threads=2), max_rows=40) as batcher:
+    lone, options = (
+        models.load(folder, threads=1, prefix_cache_bytes=0),
+        {"max_length": 8, "seed": 1},
+    )
+    with sbs.Batcher(models.load(folder, threads=2), max_rows=40) as batcher:
         pairs = [
             (each, sbs.StochasticBeamSearch(len(each), **options)) for each in prompts.input_ids
         ]
         for (prompt, search), result in zip(pairs, batcher.map(pairs), strict=True):
-            alone = sbs.stochastic_beam_search(ort.model_step(lone, prompt), search.k, **options)
+            alone = sbs.stochastic_beam_search(models.model_step(lone, prompt), search.k, **options)
             assert result.token_log_probs.tobytes() == alone.token_log_probs.tobytes()
 
 
@@ -80,8 +83,8 @@ def test_the_manual_runs_from_top_to_bottom(tmp_path, monkeypatch, capsys):
 
 def test_a_summary_repeats_no_three_tokens_under_penalties():
     folder = export_int8(BART)[0]
-    model, tokenizer = ort.load(folder), AutoTokenizer.from_pretrained(folder)
-    step = ort.model_step(model, tokenizer.encode("The bridge is closed today. " * 9))
+    model, tokenizer = models.load(folder), AutoTokenizer.from_pretrained(folder)
+    step = models.model_step(model, tokenizer.encode("The bridge is closed today. " * 9))
     penalties = sbs.Penalties([model.start_tokens], no_repeat_ngram=3)
     options = {"eos": model.eos, "max_length": 30, "min_length": 30}
     counts = []
@@ -133,7 +136,7 @@ def test_distinct_json():
 def test_collect_gives_eight_objects_where_eight_sequences_hold_fewer():
     xgrammar = pytest.importorskip("xgrammar")
     folder = export_int8(SMOLLM2)[0]
-    model, tokenizer = ort.load(folder), AutoTokenizer.from_pretrained(folder)
+    model, tokenizer = models.load(folder), AutoTokenizer.from_pretrained(folder)
     compiler = xgrammar.GrammarCompiler(xgrammar.TokenizerInfo.from_huggingface(tokenizer))
     properties = {
         "city": {"enum": ["Paris", "Lyon", "Nice", "Rome", "Oslo"]},
@@ -141,7 +144,7 @@ def test_collect_gives_eight_objects_where_eight_sequences_hold_fewer():
     }
     schema = {"type": "object", "properties": properties, "required": list(properties)}
     grammar = sbs.adapters.xgrammar.constraint(compiler.compile_json_schema(schema))
-    step = ort.model_step(model, tokenizer.encode("The capital of France, as JSON:\n"))
+    step = models.model_step(model, tokenizer.encode("The capital of France, as JSON:\n"))
     sampler = partial(sbs.Sampler, step, max_length=40, eos=model.eos, constraint=grammar, seed=1)
 
     def meaning(tokens):

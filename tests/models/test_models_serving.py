@@ -14,7 +14,7 @@ pytest.importorskip("onnx_ir")
 import tiny
 from tokenizers import Encoding
 
-from sbs_fast.adapters import onnxruntime as ort
+from sbs_fast import models
 from sbs_fast.models._network import Network
 
 SYSTEM = np.arange(300) % 47 + 2
@@ -28,7 +28,7 @@ def search_of(number):
 
 
 def alone(model, given, search):
-    step = ort.model_step(model, given)
+    step = models.model_step(model, given)
     while not search.done:
         search.advance(step(search.beams))
     return search.result()
@@ -58,9 +58,9 @@ def test_a_request_has_the_bits_that_it_has_alone(name, int8):
     if name.startswith(("llama", "mistral", "qwen")):
         inputs = [np.append(SYSTEM[: 100 * (i % 4)], each) for i, each in enumerate(inputs)]
     folder = tiny.folder_of(name, int8)
-    lone = ort.load(folder, threads=1, prefix_cache_bytes=0)
+    lone = models.load(folder, threads=1, prefix_cache_bytes=0)
     expected = [alone(lone, given, search_of(i)) for i, given in enumerate(inputs)]
-    with sbs.Batcher(ort.load(folder, threads=2), max_rows=29) as batcher:
+    with sbs.Batcher(models.load(folder, threads=2), max_rows=29) as batcher:
         for _ in "new", "with the prompts cached":
             results = batcher.map((given, search_of(i)) for i, given in enumerate(inputs))
             assert bits(results) == bits(expected)
@@ -68,9 +68,12 @@ def test_a_request_has_the_bits_that_it_has_alone(name, int8):
 
 @pytest.mark.parametrize("name", ["llama", "t5"])
 def test_one_step_serves_a_batch_and_a_sampler(name):
-    model, inputs = ort.load(tiny.folder_of(name, True)), tiny.inputs_of(name, [4, 9, 2])
+    model, inputs = models.load(tiny.folder_of(name, True)), tiny.inputs_of(name, [4, 9, 2])
     padded = np.array([np.pad(each, (9 - len(each), 0)) for each in inputs])
-    step, options = ort.model_step(model, padded, padded > 0), {"max_length": 6, "eos": [1, 5, 6]}
+    step, options = (
+        models.model_step(model, padded, padded > 0),
+        {"max_length": 6, "eos": [1, 5, 6]},
+    )
     sampler = sbs.Sampler(step, batch=3, seed=[0, 1, 2], **options)
     sampler.draw(3), sampler.draw(6)
     searches = [sbs.StochasticBeamSearch(9, seed=seed, **options) for seed in range(3)]
@@ -78,8 +81,8 @@ def test_one_step_serves_a_batch_and_a_sampler(name):
 
 
 def test_a_shared_start_is_computed_and_stored_once(tokens_read):
-    model = ort.load(tiny.folder_of("llama", False))
-    ort.model_step(model, [7, 7])
+    model = models.load(tiny.folder_of("llama", False))
+    models.model_step(model, [7, 7])
     slot_bytes = model.cache_bytes
     tokens_read.clear()
     prompts = [np.append(SYSTEM, [first, 3, 4]) for first in range(2, 12)]
@@ -98,7 +101,7 @@ def test_memory_stays_within_its_budget_over_many_requests_from_several_threads(
             future = batcher.submit(prompt, search_of(number % 3))
             future.cancel() if number % 10 == 0 else future.result(30)
 
-    model = ort.load(tiny.folder_of("llama", True), threads=1, prefix_cache_bytes=budget)
+    model = models.load(tiny.folder_of("llama", True), threads=1, prefix_cache_bytes=budget)
     with sbs.Batcher(model, max_rows=6) as batcher, ThreadPoolExecutor(4) as pool:
         list(pool.map(client, range(4)))
     slot_bytes = 2 * 2 * 2 * 16 * 2  # layers, heads, key and value, padded size, bfloat16
@@ -108,8 +111,8 @@ def test_memory_stays_within_its_budget_over_many_requests_from_several_threads(
 
 @pytest.mark.parametrize("name", ["llama", "t5", "whisper"])
 def test_slots_follow_the_live_rows(name):
-    model = ort.load(tiny.folder_of(name, False), prefix_cache_bytes=0)
-    step = ort.model_step(model, tiny.inputs_of(name, [1]))
+    model = models.load(tiny.folder_of(name, False), prefix_cache_bytes=0)
+    step = models.model_step(model, tiny.inputs_of(name, [1]))
     at_start = model.cache_bytes
     sbs.greedy_search(step, max_length=39)
     one_path = model.cache_bytes - at_start
@@ -122,24 +125,27 @@ def test_slots_follow_the_live_rows(name):
 
 @pytest.mark.parametrize("error", [MemoryError, KeyboardInterrupt])
 def test_a_pass_that_fails_leaves_nothing_half_made(error, monkeypatch):
-    model, prompt = ort.load(tiny.folder_of("llama", False)), SYSTEM[:40]
+    model, prompt = models.load(tiny.folder_of("llama", False)), SYSTEM[:40]
     with monkeypatch.context() as patch, pytest.raises(error):
         patch.setattr(Network, "decode", lambda *_: (_ for _ in ()).throw(error()))
-        ort.model_step(model, prompt)
-    fresh = ort.load(tiny.folder_of("llama", False))
+        models.model_step(model, prompt)
+    fresh = models.load(tiny.folder_of("llama", False))
     first, second = (alone(each, prompt, search_of(3)) for each in (model, fresh))
     assert bits([first]) == bits([second])
 
 
 @pytest.mark.parametrize("budget", [0, 2**28])
 def test_long_prompts_are_read_in_pieces_while_others_go_on(budget, tokens_read, monkeypatch):
-    monkeypatch.setattr(ort._model, "_MOST_AT_ONCE", 100)
-    monkeypatch.setattr(ort._model, "_MOST_TOKENS", 64)
+    monkeypatch.setattr(models._model, "_MOST_AT_ONCE", 100)
+    monkeypatch.setattr(models._model, "_MOST_TOKENS", 64)
     folder = tiny.folder_of("llama", True)
     prompts = [np.append(SYSTEM, SYSTEM[:n]) for n in (301, 0, 200)] + [[5, 6]]
-    lone = ort.load(folder, prefix_cache_bytes=0)
+    lone = models.load(folder, prefix_cache_bytes=0)
     expected = [alone(lone, prompt, search_of(3)) for prompt in prompts]
-    model, searches = ort.load(folder, prefix_cache_bytes=budget), [search_of(3) for _ in prompts]
+    model, searches = (
+        models.load(folder, prefix_cache_bytes=budget),
+        [search_of(3) for _ in prompts],
+    )
     requests = {search: model.prepare(p, 5) for search, p in zip(searches, prompts, strict=True)}
     tokens_read.clear()
     outputs = model.step(list(requests.values()), [search.beams for search in searches])
@@ -156,7 +162,7 @@ def test_long_prompts_are_read_in_pieces_while_others_go_on(budget, tokens_read,
 
 
 def test_what_is_too_long_is_refused_at_once():
-    gpt2, bart = (ort.load(tiny.folder_of(name, False)) for name in ("gpt2", "bart"))
+    gpt2, bart = (models.load(tiny.folder_of(name, False)) for name in ("gpt2", "bart"))
     with sbs.Batcher(gpt2) as batcher:
         assert (
             batcher.submit([5] * 30, sbs.BeamSearch(2, max_length=11)).result(30).lengths[0] == 11
@@ -164,11 +170,11 @@ def test_what_is_too_long_is_refused_at_once():
         with pytest.raises(ValueError, match="40 positions, so the prompt leaves room for 11"):
             batcher.submit([5] * 30, sbs.BeamSearch(2, max_length=12))
     with pytest.raises(ValueError, match="does not fit"):
-        ort.model_step(gpt2, [5] * 41)
+        models.model_step(gpt2, [5] * 41)
     with pytest.raises(ValueError, match="leaves room for 11"):
-        sbs.greedy_search(ort.model_step(gpt2, [5] * 30), max_length=99)
+        sbs.greedy_search(models.model_step(gpt2, [5] * 30), max_length=99)
     with pytest.raises(ValueError, match="encoder reads at most 40"):
-        ort.model_step(bart, [5] * 41)
+        models.model_step(bart, [5] * 41)
 
 
 @pytest.mark.parametrize(
@@ -195,13 +201,13 @@ def test_what_is_too_long_is_refused_at_once():
     ],
 )
 def test_bad_inputs(name, given, error, message):
-    batcher = sbs.Batcher(ort.load(tiny.folder_of(name, False)))
+    batcher = sbs.Batcher(models.load(tiny.folder_of(name, False)))
     with batcher, pytest.raises(error, match=message):
         batcher.submit(given, search_of(1))
 
 
 def test_an_input_may_be_changed_once_it_is_submitted():
-    model, prompt = ort.load(tiny.folder_of("t5", False)), np.array([4, 5, 6])
+    model, prompt = models.load(tiny.folder_of("t5", False)), np.array([4, 5, 6])
     expected, request = alone(model, prompt, search_of(1)), model.prepare(prompt, 3)
     prompt[:] = 10**6
     search = search_of(1)

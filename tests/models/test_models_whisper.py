@@ -18,7 +18,7 @@ from pretrained import ROOT, export_int8, load, run
 from scipy import signal
 from scipy.io import wavfile
 
-from sbs_fast.adapters import onnxruntime as ort
+from sbs_fast import models
 from sbs_fast.adapters.transformers import model_step
 from sbs_fast.export import export
 from sbs_fast.models._folder import read_manifest, write_manifest
@@ -74,8 +74,8 @@ def test_the_default_prompt_is_that_of_generate(kind, tmp_path):
     expected = terms(model_step(model, input_features=features, decoder_input_ids=prompts), 12)
 
     report = export(tiny.save(model), tmp_path / "out")
-    exported = ort.load(tmp_path / "out")
-    for step in model_step(model, input_features=features), ort.model_step(exported, features):
+    exported = models.load(tmp_path / "out")
+    for step in model_step(model, input_features=features), models.model_step(exported, features):
         np.testing.assert_allclose(terms(step, 12), expected, atol=2e-3)
     assert len(exported.start_tokens) == len(prompts[0])
     assert not {"language", "task", "forced_decoder_ids"} & set(report.search_settings)
@@ -101,13 +101,13 @@ def test_an_english_only_folder_gets_no_language_though_its_tokenizer_has_them(t
 
 def test_a_folder_whose_tokenizer_is_missing_foreign_or_damaged(tmp_path):
     folder = shutil.copytree(ROOT / "tests/stored/model-1-whisper-int8", tmp_path / "model")
-    assert ort.load(folder).start_tokens == [START]
+    assert models.load(folder).start_tokens == [START]
     ids = {"startoftranscript": START, "translate": 7, "transcribe": 8, "notimestamps": 50363}
     write_tokenizer(folder, ids)
-    assert ort.load(folder).start_tokens == [START]
+    assert models.load(folder).start_tokens == [START]
     (folder / "tokenizer.json").write_text('{"added_tokens": [')
     with pytest.raises(ValueError, match=r"is damaged: its tokenizer\.json"):
-        ort.load(folder)
+        models.load(folder)
 
 
 @pytest.fixture(scope="module")
@@ -144,21 +144,21 @@ def test_speech_through_a_folder_by_the_manuals_advice(speech, stores_its_prompt
         manifest = read_manifest(folder)
         del manifest.start_tokens[1:]
         write_manifest(folder, manifest)
-    model, config = ort.load(folder), hf.GenerationConfig.from_pretrained(WHISPER)
+    model, config = models.load(folder), hf.GenerationConfig.from_pretrained(WHISPER)
     options = {"eos": model.eos, "max_length": config.max_length - len(model.start_tokens)}
     bias = dict.fromkeys(config.suppress_tokens, -np.inf)
     options["penalties"] = sbs.Penalties([model.start_tokens], bias=bias)
     with sbs.Batcher(model) as batcher:
         together = list(batcher.map((each, sbs.GreedySearch(**options)) for each in features))
     assert [processor.decode(result.sequences[0]) for result in together] == expected
-    step = ort.model_step(model, features[0], decoder_input_ids=model.start_tokens)
+    step = models.model_step(model, features[0], decoder_input_ids=model.start_tokens)
     alone = sbs.greedy_search(step, **options)
     assert alone.token_log_probs.tobytes() == together[0].token_log_probs.tobytes()
 
 
 def test_a_request_has_its_own_language_and_bits_among_others(tmp_path):
     export(tiny.save(tiny_whisper(MULTILINGUAL)), tmp_path / "out")
-    model = ort.load(tmp_path / "out")
+    model = models.load(tmp_path / "out")
     inputs = [{"input_features": 5 * each} for each in tiny.inputs_of("whisper", range(12))]
     inputs[3]["decoder_input_ids"] = [START, 6, TRANSLATE]
     searches = [sbs.BeamSearch(2, max_length=3) for _ in inputs]
@@ -166,7 +166,7 @@ def test_a_request_has_its_own_language_and_bits_among_others(tmp_path):
         for each, result in zip(
             inputs, batcher.map(zip(inputs, searches, strict=True)), strict=True
         ):
-            alone = sbs.beam_search(ort.model_step(model, **each), 2, max_length=3)
+            alone = sbs.beam_search(models.model_step(model, **each), 2, max_length=3)
             assert result.token_log_probs.tobytes() == alone.token_log_probs.tobytes()
         with pytest.raises(ValueError, match=r"a prompt of 4 tokens .* room for 37"):
             batcher.submit(inputs[0], sbs.GreedySearch(max_length=38))

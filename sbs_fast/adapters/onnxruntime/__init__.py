@@ -1,13 +1,9 @@
-"""Decoding with ONNX Runtime, without torch; see docs/serving.md and docs/onnxruntime.md."""
+"""Decoding with other exporters' ONNX graphs; docs/onnxruntime.md is the manual."""
 
-import os
-from pathlib import Path
 from typing import Any
 
 from numpy.typing import ArrayLike
 
-from ... import _core
-from ..._base import _checks
 from ..._base._versions import require
 from ..._search._step import StepFunction
 from ...models._prompts import unpadded
@@ -16,72 +12,33 @@ from ...models._telemetry import turn_off_telemetry
 turn_off_telemetry()
 require("onnxruntime")
 
-from ...models._model import Model  # noqa: E402
-from ...models._model_step import ModelStep  # noqa: E402
-from ...models._requests import make_requests  # noqa: E402
 from ._session_step import SessionStep  # noqa: E402
 
-__all__ = ["Model", "load", "model_step"]
-
-
-def load(
-    folder: str | os.PathLike[str], *, threads: int | None = None, prefix_cache_bytes: int = 2**28
-) -> Model:
-    """Open a folder that `python -m sbs_fast export` wrote.
-
-    Args:
-        folder: Its files are checked against their digests.
-        threads: How many threads run the model. The default is that of the searches.
-        prefix_cache_bytes: The most memory for the keys and values of earlier prompts, which a
-            decoder-only model keeps for later prompts that start with the same tokens.
-
-    Raises:
-        ValueError: The folder is damaged, or from a newer release. The message says which.
-    """
-    return Model(
-        Path(folder),
-        min(_checks.thread_limit(threads) or _core.usable_cpus(), _core.MOST_THREADS),
-        _checks.integer("prefix_cache_bytes", prefix_cache_bytes, 0, 2**63),
-    )
+__all__ = ["model_step"]
 
 
 def model_step(
-    session: Any,
-    input_ids: ArrayLike | None = None,
-    attention_mask: ArrayLike | None = None,
-    *,
-    decoder_input_ids: ArrayLike | None = None,
-    input_features: ArrayLike | None = None,
+    session: Any, input_ids: ArrayLike, attention_mask: ArrayLike | None = None
 ) -> StepFunction:
-    """Make a step callback, for any search or `Sampler`, that continues the given inputs.
+    """Make a step callback, for any search or `Sampler`, that continues the given prompts.
 
-    The encoder and the prompts run here, once. The callback returns the raw logits, and serves any
-    number of searches, one at a time. With several inputs, pass their number to the search as
-    `batch`.
+    The prompts run here, once. The callback returns the raw logits, and serves any number of
+    searches, one at a time. With several prompts, pass their number to the search as `batch`.
 
     Args:
-        session: A model from `load`. Or an `onnxruntime.InferenceSession` of a decoder-only model
-            with a key-value cache, as the onnxruntime-genai builder or optimum exports it; the
-            first call for it runs a few tokens to learn how the graph treats its cache.
-        input_ids: One input, an array of shape (inputs, length), or a list of inputs of any
-            lengths. For Whisper, its features.
+        session: An `onnxruntime.InferenceSession` of a decoder-only model with a KV cache, as the
+            onnxruntime-genai builder or optimum exports it. The first call for a session runs a
+            few tokens to learn how the graph treats its cache.
+        input_ids: One prompt, an array of shape (inputs, length), or a list of prompts of any
+            lengths.
         attention_mask: 0 where `input_ids` has padding, which may be on either side.
-        decoder_input_ids: What an encoder-decoder model's decoder reads first, without padding:
-            one prompt for all inputs, or one for each. A prompt that lacks the start token gets
-            it, except Whisper's. The default is the model's `start_tokens`, for Whisper with the
-            language that it detects in each input.
-        input_features: Another name for Whisper's input, as its feature extractor returns it.
 
     Raises:
-        ValueError: The graph cannot be decoded exactly, or an input is too long for the model.
+        ValueError: The graph cannot be decoded exactly.
     """
-    if isinstance(session, Model):
-        inputs = input_ids, attention_mask, decoder_input_ids, input_features
-        return ModelStep(session, make_requests(session.manifest, session.start_tokens, *inputs))
     if not hasattr(session, "run_with_iobinding"):
         raise TypeError(
-            f"session must be an InferenceSession or a loaded model, not {type(session).__name__}"
+            f"session must be an InferenceSession, not {type(session).__name__}; for an exported "
+            "folder, use sbs_fast.models"
         )
-    if input_ids is None or decoder_input_ids is not None or input_features is not None:
-        raise TypeError("an InferenceSession takes input_ids and attention_mask alone")
     return SessionStep(session, unpadded(input_ids, attention_mask))

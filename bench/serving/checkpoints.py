@@ -7,7 +7,7 @@ from typing import Any
 import ctranslate2
 from huggingface_hub import snapshot_download
 
-from sbs_fast.adapters import onnxruntime as ort
+from sbs_fast import models
 from sbs_fast.export import export
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -22,12 +22,12 @@ class Setup:
     threads: int
     rounds: int
 
-    def ours(self, name: str, prefix_cache_bytes: int = 0) -> ort.Model:
+    def ours(self, name: str, prefix_cache_bytes: int = 0) -> models.Model:
         """Without a prefix cache by default, which would make a repeated prompt free."""
         folder = self.exports / Path(name).name / "sbs_fast"
         if not folder.exists():
             export(name, folder, int8=True)
-        return ort.load(folder, threads=self.threads, prefix_cache_bytes=prefix_cache_bytes)
+        return models.load(folder, threads=self.threads, prefix_cache_bytes=prefix_cache_bytes)
 
     def ctranslate2(self, name: str, kind: Any) -> Any:
         folder = self.exports / Path(name).name / "ctranslate2"
