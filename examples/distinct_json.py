@@ -15,8 +15,8 @@ from llguidance import LLMatcher
 from tokenizers import Tokenizer
 
 import sbs_fast as sbs
-from sbs_fast.adapters import llguidance
 from sbs_fast import models
+from sbs_fast.adapters import llguidance
 
 PROMPT = (  # in SmolLM2's chat format
     "<|im_start|>user\nDescribe a pet as JSON, with its animal, its colour and its age."

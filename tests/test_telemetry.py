@@ -20,7 +20,7 @@ def settings_after(folder, first, use):
         sys.modules["torch"] = None  # the exporter then stops early, which saves seconds
         os.environ.pop("ORT_DISABLE_TELEMETRY", None)
         {first}
-        with contextlib.suppress(ModuleNotFoundError, AttributeError):  # the stand-in has no sessions
+        with contextlib.suppress(ModuleNotFoundError, AttributeError):  # it has no sessions
             {use}
         import onnxruntime
         print(onnxruntime.at_import, *onnxruntime.calls)

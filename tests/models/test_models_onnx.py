@@ -253,7 +253,7 @@ def test_bad_prompts_are_named(arguments, error, message):
 
 
 def test_a_path_is_not_a_session_and_the_batch_must_match():
-    with pytest.raises(TypeError, match="InferenceSession or a loaded model, not str"):
+    with pytest.raises(TypeError, match="InferenceSession, not str; for an exported folder"):
         model_step("model.onnx", [5])
     with pytest.raises(ValueError, match="pass batch=3"):
         sbs.greedy_search(model_step(session_of(FUSED), PROMPTS), max_length=2)
