@@ -1,15 +1,13 @@
 """The manual's code and the examples run, and the examples show what they claim."""
 
 import re
-from pathlib import Path
 
 import pytest
-from support import output_of
+from support import ROOT, output_of
 
 import sbs_fast as sbs
 
-ROOT = Path(__file__).parent.parent
-# tests/models runs these.
+# tests/pretrained runs these.
 ON_REAL_MODELS = [
     ROOT / f"docs/{name}.md" for name in ("transformers", "onnxruntime", "serving", "grammars")
 ]

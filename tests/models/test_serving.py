@@ -1,0 +1,216 @@
+"""Exported folders under `model_step` and `Batcher`."""
+
+import gc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import sbs_fast as sbs
+
+pytest.importorskip("transformers")
+pytest.importorskip("onnx_ir")
+
+from support import tiny
+from tokenizers import Encoding
+
+from sbs_fast import models
+from sbs_fast.models._network import Network
+
+SYSTEM = np.arange(300) % 47 + 2
+
+
+def search_of(number):
+    k, options = 1 + number % 7, {"max_length": 2 + number % 9, "eos": 1}
+    if number % 2:
+        return sbs.BeamSearch(k, **options)
+    return sbs.StochasticBeamSearch(k, seed=number, **options)
+
+
+def alone(model, given, search):
+    step = models.model_step(model, given)
+    while not search.done:
+        search.advance(step(search.beams))
+    return search.result()
+
+
+def bits(results):
+    return [(each.tokens.tolist(), each.token_log_probs.tobytes()) for each in results]
+
+
+@pytest.fixture
+def tokens_read(monkeypatch):
+    """How many tokens each pass of the decoder reads."""
+    counts, decode = [], Network.decode
+
+    def counting(self, parts, wanted):
+        counts.append(sum(len(part.tokens) for part in parts))
+        return decode(self, parts, wanted)
+
+    monkeypatch.setattr(Network, "decode", counting)
+    return counts
+
+
+@pytest.mark.parametrize("int8", [False, True])
+@pytest.mark.parametrize("name", tiny.CONFIGS)
+def test_a_request_has_the_bits_that_it_has_alone(name, int8):
+    inputs = tiny.inputs_of(name, [1 + number * 5 % 23 for number in range(24)])
+    if name.startswith(("llama", "mistral", "qwen")):
+        inputs = [np.append(SYSTEM[: 100 * (i % 4)], each) for i, each in enumerate(inputs)]
+    folder = tiny.folder_of(name, int8)
+    lone = models.load(folder, threads=1, prefix_cache_bytes=0)
+    expected = [alone(lone, given, search_of(i)) for i, given in enumerate(inputs)]
+    with sbs.Batcher(models.load(folder, threads=2), max_rows=29) as batcher:
+        for _ in "new", "with the prompts cached":
+            results = batcher.map((given, search_of(i)) for i, given in enumerate(inputs))
+            assert bits(results) == bits(expected)
+
+
+@pytest.mark.parametrize("name", ["llama", "t5"])
+def test_one_step_serves_a_batch_and_a_sampler(name):
+    model, inputs = models.load(tiny.folder_of(name, True)), tiny.inputs_of(name, [4, 9, 2])
+    padded = np.array([np.pad(each, (9 - len(each), 0)) for each in inputs])
+    step, options = (
+        models.model_step(model, padded, padded > 0),
+        {"max_length": 6, "eos": [1, 5, 6]},
+    )
+    sampler = sbs.Sampler(step, batch=3, seed=[0, 1, 2], **options)
+    sampler.draw(3), sampler.draw(6)
+    searches = [sbs.StochasticBeamSearch(9, seed=seed, **options) for seed in range(3)]
+    assert bits(sampler.samples) == bits(map(alone, [model] * 3, inputs, searches))
+
+
+def test_a_shared_start_is_computed_and_stored_once(tokens_read):
+    model = models.load(tiny.folder_of("llama", False))
+    models.model_step(model, [7, 7])
+    slot_bytes = model.cache_bytes
+    tokens_read.clear()
+    prompts = [np.append(SYSTEM, [first, 3, 4]) for first in range(2, 12)]
+    with sbs.Batcher(model) as batcher:
+        list(batcher.map((prompt, sbs.BeamSearch(1, max_length=1)) for prompt in prompts))
+    assert sum(tokens_read) == 300 + 10 * 3
+    assert model.cache_bytes == (1 + 300 + 10 * 2) * slot_bytes
+
+
+@pytest.mark.parametrize("budget", [0, 20_000, 2**28])
+def test_memory_stays_within_its_budget_over_many_requests_from_several_threads(budget):
+    def client(seed):
+        rng = np.random.default_rng(seed)
+        for number in range(250):
+            prompt = np.append(SYSTEM[: rng.integers(20)], rng.integers(2, 50, size=5))
+            future = batcher.submit(prompt, search_of(number % 3))
+            future.cancel() if number % 10 == 0 else future.result(30)
+
+    model = models.load(tiny.folder_of("llama", True), threads=1, prefix_cache_bytes=budget)
+    with sbs.Batcher(model, max_rows=6) as batcher, ThreadPoolExecutor(4) as pool:
+        list(pool.map(client, range(4)))
+    slot_bytes = 2 * 2 * 2 * 16 * 2  # layers, heads, key and value, padded size, bfloat16
+    most = min(budget, (19 + 256 * 4) * slot_bytes)
+    assert 0.7 * most <= model.cache_bytes <= most
+
+
+@pytest.mark.parametrize("name", ["llama", "t5", "whisper"])
+def test_slots_follow_the_live_rows(name):
+    model = models.load(tiny.folder_of(name, False), prefix_cache_bytes=0)
+    step = models.model_step(model, tiny.inputs_of(name, [1]))
+    at_start = model.cache_bytes
+    sbs.greedy_search(step, max_length=39)
+    one_path = model.cache_bytes - at_start
+    sbs.beam_search(step, 8, max_length=39)
+    assert one_path < model.cache_bytes - at_start < 5 * one_path
+    del step
+    gc.collect()
+    assert model.cache_bytes == 0
+
+
+@pytest.mark.parametrize("error", [MemoryError, KeyboardInterrupt])
+def test_a_pass_that_fails_leaves_nothing_half_made(error, monkeypatch):
+    model, prompt = models.load(tiny.folder_of("llama", False)), SYSTEM[:40]
+    with monkeypatch.context() as patch, pytest.raises(error):
+        patch.setattr(Network, "decode", lambda *_: (_ for _ in ()).throw(error()))
+        models.model_step(model, prompt)
+    fresh = models.load(tiny.folder_of("llama", False))
+    first, second = (alone(each, prompt, search_of(3)) for each in (model, fresh))
+    assert bits([first]) == bits([second])
+
+
+@pytest.mark.parametrize("budget", [0, 2**28])
+def test_long_prompts_are_read_in_pieces_while_others_go_on(budget, tokens_read, monkeypatch):
+    monkeypatch.setattr(models._model, "_MOST_AT_ONCE", 100)
+    monkeypatch.setattr(models._model, "_MOST_TOKENS", 64)
+    folder = tiny.folder_of("llama", True)
+    prompts = [np.append(SYSTEM, SYSTEM[:n]) for n in (301, 0, 200)] + [[5, 6]]
+    lone = models.load(folder, prefix_cache_bytes=0)
+    expected = [alone(lone, prompt, search_of(3)) for prompt in prompts]
+    model, searches = (
+        models.load(folder, prefix_cache_bytes=budget),
+        [search_of(3) for _ in prompts],
+    )
+    requests = {search: model.prepare(p, 5) for search, p in zip(searches, prompts, strict=True)}
+    tokens_read.clear()
+    outputs = model.step(list(requests.values()), [search.beams for search in searches])
+    assert [output is ... for output in outputs] == [True, True, True, False]
+    assert tokens_read == [64, 2]
+    for request in requests.values():
+        model.release(request)
+
+    tokens_read.clear()
+    with sbs.Batcher(model) as batcher:
+        assert bits(batcher.map((prompt, search_of(3)) for prompt in prompts)) == bits(expected)
+    assert sum(tokens_read) < (601 if budget else 1403) + 4 * 4 * 4  # none is read twice
+    assert model.cache_bytes == (600 * 256 if budget else 0)
+
+
+def test_what_is_too_long_is_refused_at_once():
+    gpt2, bart = (models.load(tiny.folder_of(name, False)) for name in ("gpt2", "bart"))
+    with sbs.Batcher(gpt2) as batcher:
+        assert (
+            batcher.submit([5] * 30, sbs.BeamSearch(2, max_length=11)).result(30).lengths[0] == 11
+        )
+        with pytest.raises(ValueError, match="40 positions, so the prompt leaves room for 11"):
+            batcher.submit([5] * 30, sbs.BeamSearch(2, max_length=12))
+    with pytest.raises(ValueError, match="does not fit"):
+        models.model_step(gpt2, [5] * 41)
+    with pytest.raises(ValueError, match="leaves room for 11"):
+        sbs.greedy_search(models.model_step(gpt2, [5] * 30), max_length=99)
+    with pytest.raises(ValueError, match="encoder reads at most 40"):
+        models.model_step(bart, [5] * 41)
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "error", "message"),
+    [
+        ("llama", "Hello", TypeError, "tokenizer"),
+        ("llama", [{"role": "user", "content": "Hello"}], TypeError, "tokenizer"),
+        ("llama", Encoding(), TypeError, r"an Encoding; pass its \.ids"),
+        ("llama", {"input_ids": {"input_ids": [3]}}, TypeError, r"entries with \*\*"),
+        ("whisper", {"input_ids": {"input_features": []}}, TypeError, r"entries with \*\*"),
+        ("whisper", {"language": "en"}, TypeError, "prefix_tokens"),
+        ("llama", [], ValueError, "needs a token"),
+        ("llama", [3, 50], ValueError, "from 0 to 49"),
+        ("llama", [-1], ValueError, "from 0 to 49"),
+        ("llama", [0.5], TypeError, "integers"),
+        ("llama", [[3], [4]], ValueError, "one input, not 2"),
+        ("llama", {"input_ids": [3], "labels": [3]}, TypeError, "no use for labels"),
+        ("llama", {"input_ids": [3], "decoder_input_ids": [3]}, TypeError, "no encoder"),
+        ("t5", {"input_ids": [3], "decoder_input_ids": [99]}, ValueError, "decoder_input_ids"),
+        ("t5", {"input_ids": [3], "decoder_input_ids": [[1], [2]]}, ValueError, "one prompt"),
+        ("t5", {"input_features": np.zeros((5, 42))}, TypeError, "reads input_ids"),
+        ("whisper", np.zeros(16_000), ValueError, r"features of shape \(5, 42\)"),
+        ("whisper", np.full((5, 42), np.nan), ValueError, "NaN"),
+    ],
+)
+def test_bad_inputs(name, given, error, message):
+    batcher = sbs.Batcher(models.load(tiny.folder_of(name, False)))
+    with batcher, pytest.raises(error, match=message):
+        batcher.submit(given, search_of(1))
+
+
+def test_an_input_may_be_changed_once_it_is_submitted():
+    model, prompt = models.load(tiny.folder_of("t5", False)), np.array([4, 5, 6])
+    expected, request = alone(model, prompt, search_of(1)), model.prepare(prompt, 3)
+    prompt[:] = 10**6
+    search = search_of(1)
+    while not search.done:
+        search.advance(*model.step([request], [search.beams]))
+    assert bits([search.result()]) == bits([expected])

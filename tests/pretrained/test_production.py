@@ -1,0 +1,163 @@
+"""Published models in int8, through the manual and the examples."""
+
+import json
+import re
+import sys
+from functools import partial
+
+import pytest
+
+import sbs_fast as sbs
+
+pytest.importorskip("transformers")
+pytest.importorskip("onnx_ir")
+
+from support.pretrained import DISTILGPT2, ROOT, SMOLLM2, export_int8, run
+from transformers import AutoTokenizer
+
+from sbs_fast import models
+
+pytestmark = pytest.mark.pretrained
+
+T5, FLAN_T5, WHISPER = "google-t5/t5-small", "google/flan-t5-small", "openai/whisper-tiny"
+BART = "facebook/bart-large-cnn"
+
+
+WITHOUT_TORCH = """
+import runpy, sys
+from importlib.machinery import PathFinder
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *rest: None if name == "torch" else find(name, *rest)
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
+assert "torch" not in sys.modules
+"""
+
+
+def example(script, name, *arguments):
+    folder = export_int8(name)[0]
+    return run(sys.executable, "-c", WITHOUT_TORCH, ROOT / "examples" / script, folder, *arguments)
+
+
+@pytest.mark.parametrize(
+    ("name", "most"),
+    [
+        (SMOLLM2, 0.025),
+        (T5, 0.004),
+        (FLAN_T5, 0.01),
+        (DISTILGPT2, 0.03),
+        (WHISPER, 0.02),
+        (BART, 0.05),
+    ],
+)
+def test_int8_stays_close(name, most):
+    assert export_int8(name)[1] < most
+
+
+@pytest.mark.parametrize("name", [SMOLLM2, T5, DISTILGPT2])
+def test_a_request_has_the_bits_that_it_has_alone(name):
+    folder = export_int8(name)[0]
+    text = "Most of the people who live in the valley have never once seen the sea"
+    prompts = AutoTokenizer.from_pretrained(folder)([text[:end] for end in range(5, 71, 5)])
+    lone, options = (
+        models.load(folder, threads=1, prefix_cache_bytes=0),
+        {"max_length": 8, "seed": 1},
+    )
+    with sbs.Batcher(models.load(folder, threads=2), max_rows=40) as batcher:
+        pairs = [
+            (each, sbs.StochasticBeamSearch(len(each), **options)) for each in prompts.input_ids
+        ]
+        for (prompt, search), result in zip(pairs, batcher.map(pairs), strict=True):
+            alone = sbs.stochastic_beam_search(models.model_step(lone, prompt), search.k, **options)
+            assert result.token_log_probs.tobytes() == alone.token_log_probs.tobytes()
+
+
+def test_the_manual_runs_from_top_to_bottom(tmp_path, monkeypatch, capsys):
+    (tmp_path / "t5-int8").symlink_to(export_int8(T5)[0])
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/serving.md").read_text(), re.DOTALL)
+    exec("\n".join(blocks), names := {})
+    assert "Das Haus ist klein.\n" in capsys.readouterr().out
+    assert len(names["found"]) == 4
+
+
+def test_a_summary_repeats_no_three_tokens_under_penalties():
+    folder = export_int8(BART)[0]
+    model, tokenizer = models.load(folder), AutoTokenizer.from_pretrained(folder)
+    step = models.model_step(model, tokenizer.encode("The bridge is closed today. " * 9))
+    penalties = sbs.Penalties([model.start_tokens], no_repeat_ngram=3)
+    options = {"eos": model.eos, "max_length": 30, "min_length": 30}
+    counts = []
+    for given in None, penalties:
+        tokens = sbs.beam_search(step, 2, penalties=given, **options).sequences[0].tolist()
+        counts.append(len(set(zip(tokens, tokens[1:], tokens[2:], strict=False))))
+    assert model.start_tokens == [2, 0] and counts[0] < counts[1] == 28
+
+
+def test_translate_file(tmp_path):
+    lines = ["\ufeffGood morning.", "", "word " * 20_000, "The house is small. Mr. Lee is old."]
+    (tmp_path / "english.txt").write_bytes("\r\n".join(lines).encode())
+    output = example("translate_file.py", T5, tmp_path / "english.txt")
+    assert output.splitlines() == ["Guten Morgen.", "", "", "Das Haus ist klein. Herr Lee ist alt."]
+
+
+def test_translate_file_keeps_a_sentence_before_one_that_starts_with_a_number(tmp_path):
+    (tmp_path / "english.txt").write_text("Mr. Smith lives there. 68 °C, 4 m, 23 m2, No. 37")
+    output = example("translate_file.py", T5, tmp_path / "english.txt")
+    assert output.startswith("Herr Smith lebt dort. 68") and output.endswith("Nr. 37\n")
+
+
+def test_minimum_risk():
+    output = example("minimum_risk.py", T5)
+    assert output.count("(32 samples") == 3
+    assert re.search("least risk .* Die alte Brücke", output)
+
+
+@pytest.mark.parametrize(
+    ("voice", "text"),
+    [
+        (["en-us", "-s", "150"], "The children were playing in the garden when it began to rain."),
+        (["en"], "Yes."),
+        (["es"], "Muchas gracias por la información."),
+    ],
+)
+def test_transcripts(tmp_path, voice, text):
+    run("espeak-ng", "-v", *voice, "-w", tmp_path / "a.wav", text)
+    lines = example("transcripts.py", WHISPER, tmp_path / "a.wav").splitlines()
+    assert len(lines) == 5
+    assert lines[0].endswith(f"%  {text}")
+
+
+def test_distinct_json():
+    lines = example("distinct_json.py", SMOLLM2).splitlines()
+    assert len({line for line in lines if line.startswith("  {")}) == 8
+
+
+def test_collect_gives_eight_objects_where_eight_sequences_hold_fewer():
+    xgrammar = pytest.importorskip("xgrammar")
+    folder = export_int8(SMOLLM2)[0]
+    model, tokenizer = models.load(folder), AutoTokenizer.from_pretrained(folder)
+    compiler = xgrammar.GrammarCompiler(xgrammar.TokenizerInfo.from_huggingface(tokenizer))
+    properties = {
+        "city": {"enum": ["Paris", "Lyon", "Nice", "Rome", "Oslo"]},
+        "big": {"type": "boolean"},
+    }
+    schema = {"type": "object", "properties": properties, "required": list(properties)}
+    grammar = sbs.adapters.xgrammar.constraint(compiler.compile_json_schema(schema))
+    step = models.model_step(model, tokenizer.encode("The capital of France, as JSON:\n"))
+    sampler = partial(sbs.Sampler, step, max_length=40, eos=model.eos, constraint=grammar, seed=1)
+
+    def meaning(tokens):
+        text = tokenizer.decode(tokens[:-1])
+        return tuple(json.loads(text).values()) if tokens[-1] in model.eos else None
+
+    assert len(set(map(meaning, sampler().draw(8).sequences))) < 6
+    assert len(set(map(meaning, sampler().collect(8, key=meaning).sequences)) - {None}) == 8
+
+
+def test_service():
+    output = example("service.py", SMOLLM2)
+    assert "Paris" in output
+    assert all(
+        f"{question}?\n  " in output for question in ("of France", "bees make", "sun a star")
+    )
