@@ -1,1 +1,1 @@
-"""Benchmarks of the public functions beside their peers. Run `python -m bench --help`."""
+"""Benchmarks beside peers: `bench.micro` times the search, and `bench.models` real models."""

@@ -114,7 +114,7 @@ def _worse_ratio(contest: Contest, batch: int, k: int, size: int) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.sweep", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m bench.micro.sweep", description=__doc__)
     parser.add_argument("functions", nargs="*", help=f"of {', '.join(CONTESTS)}; all by default")
     parser.add_argument("--chart", type=Path, help="draw the heat map here")
     arguments = parser.parse_args()

@@ -1,6 +1,6 @@
 """Time decoding with a real model beside transformers' generate and CTranslate2, in one run.
 
-Run it as `python -m bench.end_to_end`. The first run downloads SmolLM2 and exports it.
+Run it as `python -m bench.models.end_to_end`. The first run downloads SmolLM2 and exports it.
 """
 
 import argparse
@@ -195,7 +195,7 @@ def measure(
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.end_to_end", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m bench.models.end_to_end", description=__doc__)
     parser.add_argument("shapes", nargs="*", default=SHAPES, help="prompt length/k, as in 12/16")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=1)

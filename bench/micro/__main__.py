@@ -32,7 +32,7 @@ GROUPS = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m bench.micro", description=__doc__)
     parser.add_argument("groups", nargs="*", help=f"any of {', '.join(GROUPS)}; all by default")
     parser.add_argument("--chart", type=Path, help="draw the groups steps and searches here")
     arguments = parser.parse_args()
