@@ -38,8 +38,8 @@ def holding(lock):
     return hold
 
 
-cdef class Guard:
-    """A lock that refuses a second user. Use it as `with guard.free():`."""
+cdef class NonBlockingLock:
+    """A lock that refuses a second user. Use it as `with lock.hold():`."""
 
     cdef readonly object lock
     cdef str refusal
@@ -48,7 +48,7 @@ cdef class Guard:
         self.lock = Lock()
         self.refusal = refusal
 
-    def free(self):
+    def hold(self):
         cdef Hold hold = Hold.__new__(Hold)
         if not self.lock.acquire(False):
             raise RuntimeError(self.refusal)

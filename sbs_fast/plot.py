@@ -12,7 +12,7 @@ from ._results._single import Hypotheses, Samples, SearchTree
 __all__ = ["tree"]
 
 _RETURNED, _DROPPED = "#1f6fb2", "#b0b0b0"
-_MOST_LABELS = 500  # more could not be read
+_MAX_LABELS = 500  # more could not be read
 
 
 def tree(
@@ -44,7 +44,7 @@ def tree(
         ax = pyplot.subplots(figsize=tuple(size), layout="constrained")[1]
 
     _draw_branches(ax, explored, depths, lanes)
-    if len(explored) <= _MOST_LABELS:
+    if len(explored) <= _MAX_LABELS:
         _draw_labels(ax, explored, depths, lanes, label)
     ax.set(
         xlim=(-0.3, depths.max() + 1.5), ylim=(lanes.max() + 0.7, -0.7), yticks=[], xlabel="depth"

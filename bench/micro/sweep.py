@@ -19,7 +19,7 @@ SIZES = [2, 8, 30, 256, 1000, 30_000, 300_000]
 KS = [1, 4, 32, 1000, 100_000]
 BATCHES = [1, 30, 10_000]
 SPREADS = [0.1, 4.0]  # flat and peaked rows
-MOST_VALUES = 10**7  # in one call
+MAX_VALUES = 10**7  # in one call
 
 # Each makes our work and NumPy's from (batch, k, V, spread), or None for a cell that it lacks.
 Contest = Callable[[int, int, int, float], tuple[Work, Work] | None]
@@ -27,7 +27,7 @@ Contest = Callable[[int, int, int, float], tuple[Work, Work] | None]
 
 def _logits(spread: float, *shape: int) -> Array | None:
     return (
-        baselines.normal_logits(*shape, spread=spread) if math.prod(shape) <= MOST_VALUES else None
+        baselines.normal_logits(*shape, spread=spread) if math.prod(shape) <= MAX_VALUES else None
     )
 
 

@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-MOST_DRAWS = 10**9
-MOST_INPUTS = 10**7
-MOST_LENGTH = 10**9
+MAX_DRAWS = 10**9
+MAX_INPUTS = 10**7
+MAX_LENGTH = 10**9
 HIGHEST_TOKEN = 2**31 - 2
-MOST_CHOICES = 10**8  # where one number makes us allocate a row
+MAX_CHOICES = 10**8  # where one number makes us allocate a row
 MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 Number = TypeVar("Number", int, float)
@@ -101,11 +101,11 @@ def flag(name: str, value: Any) -> bool:
 
 
 def draw_count(name: str, value: Any) -> int:
-    return integer(name, value, 1, MOST_DRAWS)
+    return integer(name, value, 1, MAX_DRAWS)
 
 
 def round_size(name: str, value: Any) -> int:
-    return integer(name, value, 0, MOST_DRAWS)
+    return integer(name, value, 0, MAX_DRAWS)
 
 
 def temperature(name: str, value: Any) -> float:

@@ -7,7 +7,7 @@ from typing import Any, Generic, NoReturn, Self, TypeVar, overload
 Value = TypeVar("Value")
 
 
-class once(Generic[Value]):
+class lazy_property(Generic[Value]):
     """It keeps the value in its owner's `_built`, which is None until then.
 
     Unlike `cached_property` it needs no `__dict__` or `__setattr__`, either of which would double

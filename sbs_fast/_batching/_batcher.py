@@ -13,7 +13,7 @@ from .._search._beam import BeamSearch, GreedySearch
 from .._search._stochastic import StochasticBeamSearch
 from ._engine import Engine
 from ._futures import in_order, progress_bar
-from ._scheduler import MOST_REQUESTS, AnySearch, Scheduler
+from ._scheduler import MAX_REQUESTS, AnySearch, Scheduler
 
 
 class Batcher:
@@ -84,7 +84,7 @@ class Batcher:
             return_exceptions: Whether to yield a failed request's exception in its place. By
                 default it is raised after every earlier result, with a note that names the pair.
         """
-        ahead = min(2 * self._max_rows, MOST_REQUESTS // 2)
+        ahead = min(2 * self._max_rows, MAX_REQUESTS // 2)
         tasks = in_order(enumerate(self._submit_each(iter(pairs))), ahead)
         with progress_bar(progress, pairs) as count, closing(tasks):
             for position, future in tasks:

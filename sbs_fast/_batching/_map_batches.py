@@ -49,7 +49,7 @@ def map_batches(
             f"executor must be a concurrent.futures.Executor, not {type(executor).__name__}; "
             "for Dask, pass client.get_executor()"
         )
-    batch_size = _checks.integer("batch_size", batch_size, 1, _checks.MOST_INPUTS)
+    batch_size = _checks.integer("batch_size", batch_size, 1, _checks.MAX_INPUTS)
     if workers is None:
         workers = 1 if executor is None else getattr(executor, "_max_workers", os.cpu_count() or 1)
     workers = _checks.integer("workers", workers, 1, 10**6)

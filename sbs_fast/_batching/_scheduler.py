@@ -23,10 +23,10 @@ from ._engine import Engine
 
 AnySearch: TypeAlias = BeamSearch | GreedySearch | StochasticBeamSearch
 
-MOST_REQUESTS = 10**6  # that are open at once
+MAX_REQUESTS = 10**6  # that are open at once
 
 # Reading more new input in one call would hold up the running requests, and their timeouts.
-_MOST_NEW_TOKENS = 1024
+_MAX_NEW_TOKENS = 1024
 
 
 @dataclass(eq=False)
@@ -87,9 +87,9 @@ class Scheduler:
         with holding(self._lock):
             if self._is_closed:
                 raise RuntimeError("this batcher is closed")
-            if len(self._open) >= MOST_REQUESTS:
+            if len(self._open) >= MAX_REQUESTS:
                 raise RuntimeError(
-                    f"a batcher holds at most {MOST_REQUESTS:,} open requests; wait for some, or "
+                    f"a batcher holds at most {MAX_REQUESTS:,} open requests; wait for some, or "
                     "use map, which submits them as they are needed"
                 )
             if self._thread is None:
@@ -156,7 +156,7 @@ class Scheduler:
         """Start the waiting jobs that fit, and say whether any is running."""
         load, new_tokens = sum(map(self._expected_rows, self._running)), 0
         with self._lock:
-            while self._waiting and new_tokens < _MOST_NEW_TOKENS:
+            while self._waiting and new_tokens < _MAX_NEW_TOKENS:
                 job = next(iter(self._waiting))
                 if load > 0 and load + job.search.k > self._max_rows:
                     break

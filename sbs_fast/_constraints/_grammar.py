@@ -43,7 +43,7 @@ class Grammar(Protocol):
 
 
 def checked_size(grammar: Grammar) -> int:
-    return _checks.integer("a grammar's vocab_size", grammar.vocab_size, 1, _checks.MOST_CHOICES)
+    return _checks.integer("a grammar's vocab_size", grammar.vocab_size, 1, _checks.MAX_CHOICES)
 
 
 class RowGrammars:

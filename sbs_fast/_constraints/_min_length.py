@@ -10,7 +10,7 @@ from . import _grammar
 from ._constraint import Constraints
 from ._grammar import Grammar
 
-MOST_PREFIXES = 1000  # that one walk asks a grammar about
+MAX_PREFIXES = 1000  # that one walk asks a grammar about
 
 
 def check_reachable(constraints: Constraints, checked: dict[str, Any], is_batch: bool) -> None:
@@ -62,7 +62,7 @@ def _walk(root: Grammar, eos: list[int], needed: int) -> int | None:
         if grammar is None:
             path.pop()
             continue
-        if length == needed or asked == MOST_PREFIXES:
+        if length == needed or asked == MAX_PREFIXES:
             return None
         asked += 1
         bitmask = np.zeros(-(-size // 32), np.int32)
@@ -72,7 +72,7 @@ def _walk(root: Grammar, eos: list[int], needed: int) -> int | None:
             longest = max(longest or 0, length)
         allowed[ends] = False
         # The budget runs out before any later child is reached.
-        path.append(_children(grammar, np.flatnonzero(allowed)[:MOST_PREFIXES].copy()))
+        path.append(_children(grammar, np.flatnonzero(allowed)[:MAX_PREFIXES].copy()))
     return longest
 
 

@@ -50,7 +50,7 @@ class Penalties:
         self._amounts: dict[str, Any] = {
             "repetition": _checks.real("repetition", repetition, 1e-6, 1e6, "from 1e-6 to 1e6"),
             "no_repeat_ngram": _checks.integer(
-                "no_repeat_ngram", no_repeat_ngram, 0, _checks.MOST_LENGTH
+                "no_repeat_ngram", no_repeat_ngram, 0, _checks.MAX_LENGTH
             ),
             "presence": _amount("presence", presence),
             "frequency": _amount("frequency", frequency),

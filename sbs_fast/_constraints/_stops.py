@@ -13,7 +13,7 @@ from .._base._arrays import Bools, Ints, as_numpy
 StopFunction: TypeAlias = Callable[[Ints, Ints], Any]
 Stop: TypeAlias = Iterable[Iterable[int]] | StopFunction
 
-MOST_STOP_TOKENS = 10**6
+MAX_STOP_TOKENS = 10**6
 
 
 def reversed_trie(stop: Any) -> _core.Trie | None:
@@ -25,8 +25,8 @@ def reversed_trie(stop: Any) -> _core.Trie | None:
             "stop must be a list of token lists, such as [[13], [198, 198]], or a function; "
             "to stop at text, pass a function that decodes the tokens"
         ) from error
-    if flat.tokens.size > MOST_STOP_TOKENS:
-        raise ValueError(f"stop must hold at most {MOST_STOP_TOKENS:,} tokens; pass a function")
+    if flat.tokens.size > MAX_STOP_TOKENS:
+        raise ValueError(f"stop must hold at most {MAX_STOP_TOKENS:,} tokens; pass a function")
     flat = _sequences.checked("stop", flat)
     _sequences.check_none_empty("the sequences of stop", flat)
     tokens = flat.tokens.tolist()

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from .. import _core
 from .._base._arrays import Bools, Floats, Ints
-from .._base._lazy_property import once
+from .._base._lazy_property import lazy_property
 from .._base._seeds import Seeds
 from ._columns import Columns, sizes_from
 from ._replacement import independent_draws
@@ -38,49 +38,49 @@ class _Batch(list[Result]):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (list(self),)
 
-    @once
+    @lazy_property
     def counts(self) -> Ints:
         """Each input's number of sequences."""
         return self._columns.counts
 
-    @once
+    @lazy_property
     def tokens(self) -> Ints:
         """The (batch, most sequences, longest) tokens, padded with -1."""
         return self._stack(_core.pad_tokens(self._columns.tokens, self._columns.token_starts), -1)
 
-    @once
+    @lazy_property
     def lengths(self) -> Ints:
         """Each sequence's length, end token included."""
         return self._stack(sizes_from(self._columns.token_starts), 0)
 
-    @once
+    @lazy_property
     def log_probs(self) -> Floats:
         """Each sequence's log-probability."""
         return self._stack(self._columns.log_probs.copy(), -np.inf)
 
-    @once
+    @lazy_property
     def token_log_probs(self) -> Floats:
         """The terms of `log_probs`, in the shape of `tokens`; 0 after a sequence's end."""
         columns = self._columns
         padded = _core.pad_log_probs(columns.token_log_probs, columns.token_starts)
         return self._stack(padded, -np.inf)
 
-    @once
+    @lazy_property
     def finished(self) -> Bools:
         """False where a sequence was cut off at `max_length`."""
         return self._stack(self._columns.finished.copy(), False)
 
-    @once
+    @lazy_property
     def ids(self) -> Ints:
         """Each sequence's identity."""
         return self._stack(_core.sequence_ids(self._columns.tokens, self._columns.token_starts), -1)
 
-    @once
+    @lazy_property
     def prefix_ids(self) -> Ints:
         """For each of `tokens`, the identity of the prefix that it follows."""
         return self._stack(_core.prefix_ids(self._columns.tokens, self._columns.token_starts), -1)
 
-    @once
+    @lazy_property
     def _columns(self) -> Columns:
         if self._made_from and self._made_from[1] == self:
             return self._made_from[0]
@@ -98,32 +98,32 @@ class SampleBatch(_Batch[Samples]):
 
     _kind = Samples
 
-    @once
+    @lazy_property
     def gumbels(self) -> Floats:
         """Each sequence's perturbed log-probability."""
         return self._stack(self._columns.scores.copy(), -np.inf)
 
-    @once
+    @lazy_property
     def threshold(self) -> Floats:
         """Each input's best Gumbel left out."""
         return self._columns.thresholds.copy()
 
-    @once
+    @lazy_property
     def seed(self) -> NDArray[np.uint64]:
         """The seed of each input."""
         return self._columns.seeds.copy()
 
-    @once
+    @lazy_property
     def dead_ends(self) -> Ints:
         """How many of each input's draws led nowhere."""
         return sizes_from(self._columns.dead_end_starts)
 
-    @once
+    @lazy_property
     def log_weights(self) -> Floats:
         """The logarithms of `weights`."""
         return self._log_weights()
 
-    @once
+    @lazy_property
     def weights(self) -> Floats:
         """Importance weights, for a vote or a sum. For a mean, `estimate` has less variance."""
         return np.exp(self._log_weights())
@@ -145,7 +145,7 @@ class HypothesisBatch(_Batch[Hypotheses]):
 
     _kind = Hypotheses
 
-    @once
+    @lazy_property
     def scores(self) -> Floats:
         """What each input's sequences are ranked by."""
         return self._stack(self._columns.scores.copy(), -np.inf)

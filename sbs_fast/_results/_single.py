@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _core
 from .._base._arrays import Bools, Floats, Ints
-from .._base._lazy_property import once
+from .._base._lazy_property import lazy_property
 from .._base._seeds import Seed
 from ._columns import Columns, log_weights, sizes_from
 from ._replacement import independent_draws
@@ -55,7 +55,7 @@ class _Sequences:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._columns.only(self._index), 0, dict(self._built or {}))
 
-    @once
+    @lazy_property
     def sequences(self) -> list[Ints]:
         """Each sequence's tokens, end token included."""
         starts = self._columns.token_starts_of(self._index).tolist()
@@ -63,43 +63,43 @@ class _Sequences:
         tokens = self._columns.tokens[first : starts[-1]].astype(np.int64)
         return [tokens[start - first : end - first] for start, end in pairwise(starts)]
 
-    @once
+    @lazy_property
     def tokens(self) -> Ints:
         """The (n, longest) tokens, padded with -1."""
         return _core.pad_tokens(self._columns.tokens, self._columns.token_starts_of(self._index))
 
-    @once
+    @lazy_property
     def lengths(self) -> Ints:
         """Each sequence's length, end token included."""
         return sizes_from(self._columns.token_starts_of(self._index))
 
-    @once
+    @lazy_property
     def log_probs(self) -> Floats:
         """Each sequence's log-probability."""
         return self._columns.log_probs[self._own].copy()
 
-    @once
+    @lazy_property
     def token_log_probs(self) -> Floats:
         """The (n, longest) terms of `log_probs`, padded with 0."""
         starts = self._columns.token_starts_of(self._index)
         return _core.pad_log_probs(self._columns.token_log_probs, starts)
 
-    @once
+    @lazy_property
     def finished(self) -> Bools:
         """False where a sequence was cut off at `max_length`."""
         return self._columns.finished[self._own].copy()
 
-    @once
+    @lazy_property
     def ids(self) -> Ints:
         """Each sequence's identity, as `Beams.ids` would give it."""
         return _core.sequence_ids(self._columns.tokens, self._columns.token_starts_of(self._index))
 
-    @once
+    @lazy_property
     def prefix_ids(self) -> Ints:
         """For each of `tokens`, the identity of the prefix that it follows; padded with -1."""
         return _core.prefix_ids(self._columns.tokens, self._columns.token_starts_of(self._index))
 
-    @once
+    @lazy_property
     def tree(self) -> SearchTree | None:
         """What the search explored, with `record_tree=True`."""
         if self._columns.trees is None:
@@ -135,7 +135,7 @@ class Samples(_Sequences):
 
     __slots__ = ()
 
-    @once
+    @lazy_property
     def gumbels(self) -> Floats:
         """Each sequence's perturbed log-probability, in descending order."""
         return self._columns.scores[self._own].copy()
@@ -207,7 +207,7 @@ class Hypotheses(_Sequences):
 
     __slots__ = ()
 
-    @once
+    @lazy_property
     def scores(self) -> Floats:
         """`log_probs / lengths ** length_penalty`."""
         return self._columns.scores[self._own].copy()

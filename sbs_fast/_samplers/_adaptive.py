@@ -7,7 +7,7 @@ import numpy as np
 from .. import _core
 from .._base import _sequences
 from .._base._sequences import Flat
-from .._locks import Guard
+from .._locks import NonBlockingLock
 from .._results._batches import SampleBatch, samples_of
 from .._results._kinds import Sampled
 from .._results._single import Samples
@@ -63,7 +63,7 @@ class AdaptiveSampler(Generic[Sampled]):
         self._core = _core.AdaptiveRounds(self._options.count)
         # A round counts as drawn only once the caller has it, so the next call absorbs it.
         self._is_round_given = False
-        self._guard = Guard(ALREADY_DRAWING)
+        self._lock = NonBlockingLock(ALREADY_DRAWING)
 
     def draw(
         self, n: PerInput[int], *, prefix: Any = None, top_p: PerInput[float | None] = None
@@ -83,7 +83,7 @@ class AdaptiveSampler(Generic[Sampled]):
         inputs, prefixes = options.inputs_for_round(n, top_p), self._checked_prefixes(prefix)
         is_given = False
         try:
-            with self._guard.free():
+            with self._lock.hold():
                 self._catch_up()
                 driver = Driver(self._core.start_round(inputs, *prefixes), options)
                 driver.run(self._step)
@@ -91,7 +91,7 @@ class AdaptiveSampler(Generic[Sampled]):
                 self._is_round_given = is_given = True
                 return samples
         except BaseException:
-            if is_given:  # Ctrl-C as the guard was freed
+            if is_given:  # Ctrl-C as the lock was released
                 self._is_round_given = False
             raise
 
@@ -110,14 +110,14 @@ class AdaptiveSampler(Generic[Sampled]):
         amounts = by_sequence("advantages", advantages, samples)
         if not (np.abs(amounts) <= _LARGEST_ADVANTAGE).all():
             raise ValueError("advantages must be finite, and at most 1e30 in size")
-        with self._guard.free():
+        with self._lock.hold():
             self._catch_up()
             self._core.reinforce(columns.starts, columns.token_starts, columns.tokens, amounts)
 
     @property
     def exhausted(self) -> bool:
         """Whether nothing is left to draw, for any input."""
-        with self._guard.free():
+        with self._lock.hold():
             self._catch_up()
             return self._core.is_exhausted()
 

@@ -11,7 +11,7 @@ from .._base import _checks
 from .._base._arrays import Floats, Ints
 from .._base._forks import now_and_after_forks
 from .._base._npz import AnyPath
-from .._locks import Guard, holding
+from .._locks import NonBlockingLock, holding
 from .._results._batches import samples_of
 from .._results._columns import Columns
 from .._search._driver import Driver
@@ -62,21 +62,23 @@ class Rounds:
         self._on_all_given = on_all_given
         self._core = _core.Rounds(options.inputs)
         self._max_rows = max_rows
-        self._largest_round = _checks.MOST_DRAWS
+        self._largest_round = _checks.MAX_DRAWS
         if max_rows is not None:
             inputs = max(options.count, 1)
             rows = _checks.integer("max_rows", max_rows, inputs, 2**63)
-            self._largest_round = min(rows // inputs, _checks.MOST_DRAWS)
+            self._largest_round = min(rows // inputs, _checks.MAX_DRAWS)
         self._given: Any = 0  # an array once the inputs' counts have differed
         self._has_passed_over = False
-        self._guard = Guard(ALREADY_DRAWING)
+        self._lock = NonBlockingLock(ALREADY_DRAWING)
         now_and_after_forks(Rounds._make_lock, self)
 
     def _make_lock(self) -> None:
-        self._growing = threading.RLock()  # keeps readers, who pass no guard, from a moving tree
+        self._growing = (
+            threading.RLock()
+        )  # keeps readers, who take no other lock, from a moving tree
 
     def save(self, path: AnyPath) -> None:
-        with self._guard.free():
+        with self._lock.hold():
             progress = Progress(self._core.store(), self._given, self._has_passed_over)
         _checkpoint.save(path, self._options, self._max_rows, progress)
 
@@ -179,14 +181,14 @@ class Rounds:
     def _all_or_nothing(self, take: Callable[[], Output]) -> Output:
         before = None
         try:
-            with self._guard.free():
+            with self._lock.hold():
                 before = self._given, self._has_passed_over
                 try:
                     return take()
-                except BaseException:  # here, since another thread may draw once the guard is free
+                except BaseException:  # here, since another thread may draw once the lock is free
                     (self._given, self._has_passed_over), before = before, None
                     raise
-        except BaseException:  # Ctrl-C as the guard was freed
+        except BaseException:  # Ctrl-C as the lock was released
             if before is not None:
                 self._given, self._has_passed_over = before
             raise

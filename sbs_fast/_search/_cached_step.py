@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from .._base._arrays import Ints
-from .._locks import Guard
+from .._locks import NonBlockingLock
 from ._step import Beams
 
 Logits = TypeVar("Logits")
@@ -36,10 +36,12 @@ class CachedStep(ABC, Generic[Logits]):
         self._search_id: int | None = None
         self._extensions: list[Extension] = []
         self._is_intact = False  # whether the cache holds exactly these extensions
-        self._running = Guard("this model_step is already running; make one for each thread")
+        self._running = NonBlockingLock(
+            "this model_step is already running; make one for each thread"
+        )
 
     def __call__(self, beams: Beams) -> Logits:
-        with self._running.free():
+        with self._running.hold():
             return self._continue(beams) if beams.depth else self._begin(beams)
 
     def _begin(self, beams: Beams) -> Logits:

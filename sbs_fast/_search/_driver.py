@@ -14,7 +14,7 @@ from .._results._columns import Columns
 from . import _native_step, _state
 from ._native_step import NativeStep
 from ._options import Options
-from ._step import Beams, Source, StepFunction, checked_output
+from ._step import Beams, SearchHandle, StepFunction, checked_output
 
 
 def check_step(step: Any) -> None:
@@ -36,7 +36,7 @@ class Driver:
     def __init__(self, core: _core.Search, options: Options) -> None:
         self.options = options
         self._core = core
-        self._source = Source(core, options.has_bos, options.count)
+        self._handle = SearchHandle(core, options.has_bos, options.count)
         self._take_step = core.advance
         if options.constraints.grammars or options.stop_function:
             self._take_step = partial(
@@ -51,8 +51,8 @@ class Driver:
 
     def current_beams(self) -> Beams | None:
         """None once the search is done."""
-        if self._unfollowed and not self._source.lock.locked():
-            with self._source.free():
+        if self._unfollowed and not self._handle.lock.locked():
+            with self._handle.hold():
                 core = self._core
                 if self._unfollowed and (version := core.version()) != self._version:
                     self._follow(core.rows(), version, core.depth(), *self._unfollowed)
@@ -67,7 +67,7 @@ class Driver:
         thread, (beams, version) = threading.get_ident(), self._live_beams()
         seen = self._version_seen.get(thread, version)
         try:
-            with self._source.free():
+            with self._handle.hold():
                 if self._version_seen.pop(thread, None) is None:
                     self._version_seen.clear()  # whoever read them has handed the step over
                 if seen != self._version or beams is not self._beams:
@@ -82,7 +82,7 @@ class Driver:
 
     def cut_off(self) -> None:
         self.current_beams()
-        with self._source.free():
+        with self._handle.hold():
             self._unfollowed = (None,)
             self._core.cut_off()
             self._beams = self._unfollowed = None
@@ -94,7 +94,7 @@ class Driver:
             _native_step.decode(step, self._core, self.options)
             self._unfollowed = None
             return
-        lock = self._source.lock  # against readers of old beams; nobody waits for it after Ctrl-C
+        lock = self._handle.lock  # against readers of old beams; nobody waits for it after Ctrl-C
         self._follow(self._core.rows(), 0, 0, self.options.state)
         self._unfollowed = None
         try:
@@ -139,5 +139,5 @@ class Driver:
             if state is not None:
                 state = _state.gather(state, rows[PRIVATE_PARENTS], self.options.state_axis)
             self._count = count = rows.shape[1]
-            beams = Beams(self._source, version, rows, count, depth, state)
+            beams = Beams(self._handle, version, rows, count, depth, state)
         self._beams, self._version, self._depth = beams, version, depth

@@ -19,10 +19,10 @@ def length_limit(source_lengths: Any, ratio: float = 1.2, extra: int = 0) -> int
 
     It is exact for the ratio as written in decimal: 1.15 * 100 gives 115, not 114.
     """
-    _checks.real("ratio", ratio, 0, _checks.MOST_LENGTH, "from 0 to 1e9")
-    extra = _checks.integer("extra", extra, 0, _checks.MOST_LENGTH)
+    _checks.real("ratio", ratio, 0, _checks.MAX_LENGTH, "from 0 to 1e9")
+    extra = _checks.integer("extra", extra, 0, _checks.MAX_LENGTH)
     exact = Fraction(str(as_numpy("ratio", ratio)[()]))
     lengths = as_numpy("source_lengths", source_lengths)
-    checked = _checks.integers("source_lengths", lengths.ravel(), 0, _checks.MOST_LENGTH)
+    checked = _checks.integers("source_lengths", lengths.ravel(), 0, _checks.MAX_LENGTH)
     limits = [length * exact.numerator // exact.denominator + extra for length in checked]
     return np.array(limits, np.int64).reshape(lengths.shape) if lengths.ndim else limits[0]

@@ -87,7 +87,7 @@ class Options:
         if unknown:
             refuse_keywords(unknown)
         if batch is not None:
-            batch = _checks.integer("batch", batch, 0, _checks.MOST_INPUTS)
+            batch = _checks.integer("batch", batch, 0, _checks.MAX_INPUTS)
         self.batch = batch
         self.count = 1 if batch is None else batch
         self.is_conditioned = conditioned
@@ -155,7 +155,7 @@ def refuse_keywords(names: Collection[str]) -> NoReturn:
 
 
 def _length(name: str, value: Any) -> int:
-    return _checks.integer(name, value, 0, _checks.MOST_LENGTH)
+    return _checks.integer(name, value, 0, _checks.MAX_LENGTH)
 
 
 def _start_token(name: str, value: Any) -> int:

@@ -8,27 +8,27 @@ import numpy as np
 
 from .. import _core
 from .._base._arrays import Bools, Ints, as_floats, as_numpy
-from .._base._lazy_property import once
+from .._base._lazy_property import lazy_property
 from .._base._step_rows import INPUTS, LAST, PARENTS, PRIVATE_PARENTS, rows_by_input
-from .._locks import Guard
+from .._locks import NonBlockingLock
 
 _search_ids = itertools.count()
 
 
-class Source(Guard):
+class SearchHandle(NonBlockingLock):
     """A search of the core with the one lock that guards it, for what `Beams` reads later."""
 
     __slots__ = ("_core", "has_bos", "id", "inputs")
 
     def __init__(self, core: _core.Search, has_bos: bool, inputs: int) -> None:
-        Guard.__init__(self, "another thread is using this search")
+        NonBlockingLock.__init__(self, "another thread is using this search")
         self._core = core
         self.has_bos = has_bos
         self.inputs = inputs
         self.id = next(_search_ids)
 
     def read(self, field: Literal["tokens", "ids"], version: int) -> Ints:
-        with self.free():
+        with self.hold():
             if self._core.version() != version:
                 raise RuntimeError(f"beams.{field} must first be read before the search moves on")
             return self._core.tokens() if field == "tokens" else self._core.ids()
@@ -42,12 +42,12 @@ class Beams:
         state: The model's state, already gathered by `parents`.
     """
 
-    __slots__ = ("_built", "_count", "_rows", "_source", "_version", "depth", "state")
+    __slots__ = ("_built", "_count", "_handle", "_rows", "_version", "depth", "state")
 
     def __init__(
-        self, source: Source, version: int, rows: Ints, count: int, depth: int, state: Any
+        self, handle: SearchHandle, version: int, rows: Ints, count: int, depth: int, state: Any
     ) -> None:
-        self._source = source
+        self._handle = handle
         self._version = version
         self._rows = rows
         self._count = count
@@ -64,7 +64,7 @@ class Beams:
     @property
     def last(self) -> Ints:
         """Each row's newest token; `bos` at depth 0."""
-        if self._version == 0 and not self._source.has_bos:
+        if self._version == 0 and not self._handle.has_bos:
             raise ValueError("beams.last has no token at depth 0; pass bos= to the search")
         last: Ints = self._rows[LAST]
         return last
@@ -101,23 +101,23 @@ class Beams:
             return logits.reshape(rows.size, -1)[cells]
         """
         inputs = self._rows[INPUTS]
-        rows, columns = rows_by_input(inputs, self._source.inputs)
+        rows, columns = rows_by_input(inputs, self._handle.inputs)
         return np.maximum(rows, 0), inputs * rows.shape[1] + columns
 
-    @once
+    @lazy_property
     def tokens(self) -> Ints:
         """The (rows, depth) prefixes, built on first read."""
-        return self._source.read("tokens", self._version)
+        return self._handle.read("tokens", self._version)
 
-    @once
+    @lazy_property
     def ids(self) -> Ints:
         """A 64-bit hash of each row's prefix, the same in every search; built on first read."""
-        return self._source.read("ids", self._version)
+        return self._handle.read("ids", self._version)
 
     @property
     def search_id(self) -> int:
         """Tells this search, or this round of a sampler, from every other in the process."""
-        return self._source.id
+        return self._handle.id
 
 
 class Step(NamedTuple):

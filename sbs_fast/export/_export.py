@@ -21,8 +21,8 @@ from ._stages import build_graph, build_probe
 from ._trial import CALIBRATION_TEXTS, CHECK_TEXTS, mean_divergence, trial_inputs
 
 # Rounding in float32 measures under 1e-8, so more means that the graph computes something else.
-_MOST_FLOAT32_KL = 1e-6
-_MOST_INT8_KL = 0.25
+_MAX_FLOAT32_KL = 1e-6
+_MAX_INT8_KL = 0.25
 # Entries of a generation config that the folder holds, or that change no result.
 _SETTLED = {
     *["bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id", "use_cache"],
@@ -104,7 +104,7 @@ def _write_checked(
     # Always in float32 first, since int8's own error would hide a small mistake.
     with recording_peaks(blueprint) as peaks:
         kl = write_and_compare("float32", first)
-    if not kl <= _MOST_FLOAT32_KL:
+    if not kl <= _MAX_FLOAT32_KL:
         raise ValueError(
             f"sbs_fast does not reproduce this {type(model).__name__}: the mean KL from "
             f"transformers is {kl:.2g}, so it has a setting that the exporter does not know"
@@ -115,7 +115,7 @@ def _write_checked(
         smooth(stack, peaks)
     blueprint.manifest = replace(blueprint.manifest, int8=True)
     kl = write_and_compare("int8", second)
-    if not kl <= _MOST_INT8_KL:
+    if not kl <= _MAX_INT8_KL:
         raise ValueError(f"int8 spoils this model, at a mean KL of {kl:.2g}; export it in float32")
     return kl
 

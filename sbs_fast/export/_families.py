@@ -14,7 +14,7 @@ from ._modules import activation, array, full_attention, linear, manifest, norm,
 # The others change their frequencies with the length, which would leave cached keys stale.
 _FIXED_ROTARY_TYPES = ("default", "linear", "llama3", "yarn")
 # T5 has no limit of its own. Its encoder's time grows with the square of this.
-_MOST_T5_SOURCE = 2**14
+_MAX_T5_SOURCE = 2**14
 
 Blocks = list[Attention | FeedForward]
 
@@ -119,7 +119,7 @@ def _t5(model: Any) -> Blueprint:
     }
     sources = model.encoder.embed_tokens
     return Blueprint(
-        manifest(model, shapes, max_source=_MOST_T5_SOURCE, source_vocab_size=len(sources.weight)),
+        manifest(model, shapes, max_source=_MAX_T5_SOURCE, source_vocab_size=len(sources.weight)),
         stack(model.decoder, head),
         stack(model.encoder, linear(*[part for cross in crosses for part in (cross.k, cross.v)])),
         {

@@ -13,20 +13,20 @@ from .._locks import holding
 from .._search._step import Beams
 from ._folder import read_manifest
 from ._network import Matrix, Network, Rows
-from ._prefix_cache import PrefixCache, Start
+from ._prefix_cache import CachedPrefix, PrefixCache
 from ._requests import Request, check_length, make_requests
 from ._whisper import prompt_from_folder
 
 # Of prompts or sources in one pass. More would push the activations out of the cache.
-_MOST_TOKENS = 256
+_MAX_TOKENS = 256
 # A batcher's other requests wait while a prompt is read, so a longer one is read in pieces.
-_MOST_AT_ONCE = 512
+_MAX_AT_ONCE = 512
 _FEWER_ROWS = "; lower k, or draw from a Sampler with max_rows"
 
 Item = TypeVar("Item")
 
 
-class Growth(NamedTuple):
+class StepRows(NamedTuple):
     """A request's next rows. Without parents it starts from its prompt."""
 
     request: Request
@@ -84,30 +84,30 @@ class Model:
 
     def step(self, requests: Sequence[Request], beams: Sequence[Beams]) -> list[Any]:
         """Return the logits of each request's rows, or `...` while it has much prompt to read."""
-        growths = {
-            request: Growth(request, rows.parents, rows.last) if rows.depth else Growth(request)
+        steps = {
+            request: StepRows(request, rows.parents, rows.last) if rows.depth else StepRows(request)
             for request, rows in zip(requests, beams, strict=True)
         }
         for request in self._read_ahead([each for each in requests if _may_be_far_behind(each)]):
-            del growths[request]
+            del steps[request]
         outputs = {}
-        if growths:
-            logits = self.grow(list(growths.values()))
-            bounds = pairwise(accumulate((each.rows for each in growths.values()), initial=0))
-            outputs = {each: logits[a:b] for each, (a, b) in zip(growths, bounds, strict=True)}
+        if steps:
+            logits = self.grow(list(steps.values()))
+            bounds = pairwise(accumulate((each.rows for each in steps.values()), initial=0))
+            outputs = {each: logits[a:b] for each, (a, b) in zip(steps, bounds, strict=True)}
         return [outputs.get(request, ...) for request in requests]
 
     def release(self, request: Request) -> None:
         request.rows = request.encoded = request.read = None
 
-    def grow(self, growths: list[Growth], order: Ints | None = None) -> Matrix:
+    def grow(self, steps: list[StepRows], order: Ints | None = None) -> Matrix:
         """Return the logits of all the new rows, one request after another or else in `order`.
 
         If it raises, each request has the rows that it had.
         """
-        rows = sum(each.rows for each in growths)
+        rows = sum(each.rows for each in steps)
         _checks.check_memory(f"a step of {rows:,} rows", rows * self._row_bytes, _FEWER_ROWS)
-        return self._in_turn(self._grow, growths, order)
+        return self._in_turn(self._grow, steps, order)
 
     def _in_turn(self, work: Callable[..., Item], *arguments: Any) -> Item:
         with holding(self._network.lock):
@@ -121,10 +121,10 @@ class Model:
         """Return those that are too far behind to start, and read a piece of the oldest one."""
 
         def read() -> list[Request]:
-            behind = [r for r in requests if len(r.prompt) - self._known(r).length > _MOST_AT_ONCE]
+            behind = [r for r in requests if len(r.prompt) - self._known(r).length > _MAX_AT_ONCE]
             for request in behind[:1]:
                 parts: list[Rows] = []
-                piece = self._read_on(request, _MOST_TOKENS, parts)
+                piece = self._read_on(request, _MAX_TOKENS, parts)
                 self._network.decode(parts, None)
                 self._prefixes.trim()
                 request.read = piece
@@ -132,12 +132,12 @@ class Model:
 
         return self._in_turn(read) if requests else []
 
-    def _grow(self, growths: list[Growth], order: Ints | None) -> Matrix:
-        self._encode([each.request for each in growths if each.request.encoded is None])
-        self._detect_languages([each.request for each in growths if each.request.rows is None])
+    def _grow(self, steps: list[StepRows], order: Ints | None) -> Matrix:
+        self._encode([each.request for each in steps if each.request.encoded is None])
+        self._detect_languages([each.request for each in steps if each.request.rows is None])
         prompts: list[Rows] = []
         newest: list[Rows] = []
-        for request, parents, last in growths:
+        for request, parents, last in steps:
             if parents is None or last is None or request.rows is None:
                 newest.append(self._start(request, prompts))
             else:
@@ -150,13 +150,13 @@ class Model:
         wanted = slice(first, None) if order is None else first + order
         logits = self._network.decode(latest + newest, wanted)
         self._prefixes.trim()
-        for growth, rows in zip(growths, newest, strict=True):
-            growth.request.rows = rows.slots
+        for step, rows in zip(steps, newest, strict=True):
+            step.request.rows = rows.slots
         return logits
 
     def _encode(self, requests: list[Request]) -> None:
         sources = [(each, each.source) for each in requests if each.source is not None]
-        sizes = [len(source) if source.ndim == 1 else _MOST_TOKENS for _, source in sources]
+        sizes = [len(source) if source.ndim == 1 else _MAX_TOKENS for _, source in sources]
         for group in filter(None, _packed(sources, sizes)):
             encoded = self._network.encode([source for _, source in group])
             for (request, _), slots in zip(group, encoded, strict=True):
@@ -177,28 +177,28 @@ class Model:
         end = self._read_on(request, len(request.prompt), prompts).end
         return Rows(end.chain(1), request.prompt[-1:], request.encoded)
 
-    def _read_on(self, request: Request, most: int, prompts: list[Rows]) -> Start:
+    def _read_on(self, request: Request, most: int, prompts: list[Rows]) -> CachedPrefix:
         """Add to `prompts` up to `most` unread tokens of the prompt, but never its last."""
         known = self._known(request)
         tokens = request.prompt[:-1][: known.length + most]
         new = known.end.chain(len(tokens) - known.length)
         rows = Rows(new, tokens[known.length :], request.encoded)
-        for begin in range(0, len(new), _MOST_TOKENS):
-            prompts.append(rows.part(begin, min(begin + _MOST_TOKENS, len(new))))
+        for begin in range(0, len(new), _MAX_TOKENS):
+            prompts.append(rows.part(begin, min(begin + _MAX_TOKENS, len(new))))
         end = new.slice(len(new) - 1, len(new)) if len(new) else known.end
         if request.source is None and len(tokens):
             self._prefixes.add(tokens, end)
-        return Start(len(tokens), end)
+        return CachedPrefix(len(tokens), end)
 
-    def _known(self, request: Request) -> Start:
+    def _known(self, request: Request) -> CachedPrefix:
         if request.source is not None:  # the decoder's keys depend on it
-            return Start(0, self._no_slots)
-        kept = self._prefixes.longest_start(request.prompt[:-1])
+            return CachedPrefix(0, self._no_slots)
+        kept = self._prefixes.longest_prefix(request.prompt[:-1])
         return request.read if request.read and request.read.length > kept.length else kept
 
 
 def _may_be_far_behind(request: Request) -> bool:
-    return request.rows is None and request.source is None and len(request.prompt) > _MOST_AT_ONCE
+    return request.rows is None and request.source is None and len(request.prompt) > _MAX_AT_ONCE
 
 
 def _packed(items: list[Item], sizes: list[int]) -> Iterator[list[Item]]:
@@ -206,7 +206,7 @@ def _packed(items: list[Item], sizes: list[int]) -> Iterator[list[Item]]:
     run: list[Item] = []
     tokens = 0
     for item, size in zip(items, sizes, strict=True):
-        if run and tokens + size > _MOST_TOKENS:
+        if run and tokens + size > _MAX_TOKENS:
             yield run
             run, tokens = [], 0
         run.append(item)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._search._cached_step import CachedStep, Extension, parents_of
-from ._model import Growth, Model
+from ._model import Model, StepRows
 from ._network import Matrix
 from ._requests import Request, check_length
 
@@ -17,7 +17,7 @@ class ModelStep(CachedStep[Matrix]):
         self._requests = requests
         for request in requests:
             check_length(model.manifest, request, 1)
-        self._first_logits = model.grow(list(map(Growth, requests))).copy()
+        self._first_logits = model.grow(list(map(StepRows, requests))).copy()
         self._first_rows = [request.rows for request in requests]
 
     def _start(self) -> Matrix:
@@ -32,12 +32,12 @@ class ModelStep(CachedStep[Matrix]):
         order = np.argsort(inputs, kind="stable")
         parents = self._places[parents_of(moves, len(inputs))]
         live, starts = np.unique(inputs[order], return_index=True)
-        growths = []
+        steps = []
         for index, rows in zip(live.tolist(), np.split(order, starts[1:]), strict=True):
             check_length(self._model.manifest, self._requests[index], depth + 1)
-            growths.append(Growth(self._requests[index], parents[rows], last[rows]))
+            steps.append(StepRows(self._requests[index], parents[rows], last[rows]))
         sorted_rows = np.argsort(order)
-        logits = self._model.grow(growths, sorted_rows)
+        logits = self._model.grow(steps, sorted_rows)
 
         self._places = sorted_rows - starts[np.searchsorted(live, inputs)]
         for index in self._live.difference(live.tolist()):

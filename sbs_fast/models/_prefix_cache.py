@@ -9,10 +9,10 @@ from .. import _core
 from .._base._arrays import Ints
 
 # Each request renews the start that it shares, so only the ends of old prompts are lost.
-_MOST_PROMPTS = 256
+_MAX_PROMPTS = 256
 
 
-class Start(NamedTuple):
+class CachedPrefix(NamedTuple):
     """The first tokens of a prompt, which have been read. `end` holds the last one's slot."""
 
     length: int
@@ -32,10 +32,12 @@ class PrefixCache:
         self._sorted: list[bytes] = []
         self._tokens = 0  # counting each shared one once
 
-    def longest_start(self, prompt: Ints) -> Start:
+    def longest_prefix(self, prompt: Ints) -> CachedPrefix:
         """Return as much of the prompt as is here."""
         shared, nearest = self._nearest(prompt.tobytes())
-        return Start(shared, self._ends[nearest].ancestor(shared - 1) if shared else self._no_slots)
+        return CachedPrefix(
+            shared, self._ends[nearest].ancestor(shared - 1) if shared else self._no_slots
+        )
 
     def add(self, prompt: Ints, end: _core.Slots) -> None:
         """Keep a prompt, by its last slot."""
@@ -46,7 +48,7 @@ class PrefixCache:
         self._ends[key] = end
 
     def trim(self) -> None:
-        while self._tokens > self._most_tokens or len(self._ends) > _MOST_PROMPTS:
+        while self._tokens > self._most_tokens or len(self._ends) > _MAX_PROMPTS:
             key = next(iter(self._ends))
             del self._ends[key], self._sorted[bisect_left(self._sorted, key)]
             self._tokens -= len(_tokens_of(key)) - self._nearest(key)[0]

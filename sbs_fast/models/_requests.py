@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from .. import _core
 from .._base._arrays import Ints, as_doubles
 from ._folder import Manifest
-from ._prefix_cache import Start
+from ._prefix_cache import CachedPrefix
 from ._prompts import check_vocabulary, refuse_wrapped, unpadded, with_start
 
 _WHISPER_HINT = "; give the language and task as decoder_input_ids=tokenizer.prefix_tokens"
@@ -29,7 +29,7 @@ class Request:
     prompt: Ints
     source: NDArray[Any] | None = None
     encoded: _core.Slots | None = None
-    read: Start | None = None
+    read: CachedPrefix | None = None
     rows: _core.Slots | None = None
 
     def __len__(self) -> int:

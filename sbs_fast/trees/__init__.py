@@ -18,7 +18,7 @@ from .._samplers._rounds import Rounds
 from .._search import _stochastic
 from .._search._options import Options
 from ._randomizer import AllSequencesSampledError, Randomizer
-from ._walk import ChildLogProbabilityFn, ChildStateFn, Walk
+from ._tree_step import ChildLogProbabilityFn, ChildStateFn, TreeStep
 
 __all__ = [
     "AllSequencesSampledError",
@@ -28,7 +28,7 @@ __all__ = [
     "stochastic_beam_search",
 ]
 
-_OPTIONS: dict[str, Any] = {"max_length": _checks.MOST_LENGTH, "mask_below": -math.inf}
+_OPTIONS: dict[str, Any] = {"max_length": _checks.MAX_LENGTH, "mask_below": -math.inf}
 
 
 class BeamNode(NamedTuple):
@@ -48,10 +48,10 @@ def stochastic_beam_search(
     seed: Seed = None,
 ) -> list[BeamNode]:
     """Draw up to k distinct leaves, in the order drawn. The root must not be a leaf."""
-    if _checks.integer("k", k, 0, _checks.MOST_DRAWS) == 0:
+    if _checks.integer("k", k, 0, _checks.MAX_DRAWS) == 0:
         return []
-    walk = Walk(child_log_probability_fn, child_state_fn, root_state, remembers=False)
-    return _leaves(walk, _stochastic.stochastic_beam_search(walk.step, k, seed=seed, **_OPTIONS))
+    tree = TreeStep(child_log_probability_fn, child_state_fn, root_state, remembers=False)
+    return _leaves(tree, _stochastic.stochastic_beam_search(tree.step, k, seed=seed, **_OPTIONS))
 
 
 class Sampler:
@@ -68,18 +68,18 @@ class Sampler:
         *,
         seed: Seed = None,
     ) -> None:
-        self._walk = Walk(child_log_probability_fn, child_state_fn, root_state, remembers=True)
+        self._tree = TreeStep(child_log_probability_fn, child_state_fn, root_state, remembers=True)
         self._rounds = Rounds(
-            self._walk.step, Options(1, seed=seed, **_OPTIONS), on_all_given=self._walk.forget
+            self._tree.step, Options(1, seed=seed, **_OPTIONS), on_all_given=self._tree.forget
         )
 
     def draw(self, n: int) -> list[BeamNode]:
         """Return the next n leaves, or those that are left."""
-        return self._rounds.draw(n, partial(_leaves, self._walk))
+        return self._rounds.draw(n, partial(_leaves, self._tree))
 
     def __iter__(self) -> Iterator[BeamNode]:
         """Yield leaves until none is left, drawing them in rounds."""
-        return self._rounds.iterate(partial(_leaf, self._walk))
+        return self._rounds.iterate(partial(_leaf, self._tree))
 
     @property
     def samples(self) -> Samples:
@@ -97,12 +97,12 @@ class Sampler:
         return self._rounds.remaining_masses.item()
 
 
-def _leaves(walk: Walk, samples: Samples) -> list[BeamNode]:
-    outputs = walk.outputs(samples.ids.tolist())
+def _leaves(tree: TreeStep, samples: Samples) -> list[BeamNode]:
+    outputs = tree.outputs(samples.ids.tolist())
     return list(map(BeamNode, outputs, samples.log_probs.tolist(), samples.gumbels.tolist()))
 
 
-def _leaf(walk: Walk, rounds: _core.Rounds, draw: int) -> BeamNode | None:
+def _leaf(tree: TreeStep, rounds: _core.Rounds, draw: int) -> BeamNode | None:
     if (leaf := rounds.leaf(draw)) is None:
         return None
-    return BeamNode(walk.outputs([leaf["id"]])[0], leaf["log_prob"], leaf["gumbel"])
+    return BeamNode(tree.outputs([leaf["id"]])[0], leaf["log_prob"], leaf["gumbel"])

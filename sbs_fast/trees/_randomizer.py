@@ -44,7 +44,7 @@ class Randomizer:
         """Return one of `range(num_choices)`."""
         if not self._core.needs_probabilities():
             return self.sample_distribution(None)
-        count = _checks.integer("num_choices", num_choices, 1, _checks.MOST_CHOICES)
+        count = _checks.integer("num_choices", num_choices, 1, _checks.MAX_CHOICES)
         return self._core.choose([1.0] * count if count < 32 else np.ones(count))
 
     def mark_sequence_complete(self) -> float:

@@ -188,7 +188,7 @@ def test_long_inputs_start_a_few_at_a_time():
 
 
 def test_a_full_batcher_refuses_a_request_and_keeps_the_others(engine, monkeypatch):
-    monkeypatch.setattr(sbs._batching._scheduler, "MOST_REQUESTS", 3)
+    monkeypatch.setattr(sbs._batching._scheduler, "MAX_REQUESTS", 3)
     engine.gate.clear()
     with sbs.Batcher(engine) as batcher:
         futures = [batcher.submit(number, mixed(number)) for number in (1, 2, 3)]

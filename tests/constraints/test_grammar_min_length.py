@@ -84,6 +84,6 @@ def test_min_length_is_not_blamed_for_what_it_does_not_cause():
 
 
 def test_a_walk_that_runs_out_of_budget_says_nothing(monkeypatch):
-    monkeypatch.setattr(_min_length, "MOST_PREFIXES", 2)
+    monkeypatch.setattr(_min_length, "MAX_PREFIXES", 2)
     assert len(search(Listed(SHORT, 4), min_length=8)) == 0
     assert tuples(search(Listed(SHORT, 4), min_length=3)) == [(3, 3, 3, 0)]

@@ -1,4 +1,4 @@
-"""Biases and penalties, against the same done by hand. tests/adapters compares with transformers."""
+"""Biases and penalties, against the same done by hand."""
 
 import dataclasses
 import pickle

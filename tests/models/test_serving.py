@@ -136,8 +136,8 @@ def test_a_pass_that_fails_leaves_nothing_half_made(error, monkeypatch):
 
 @pytest.mark.parametrize("budget", [0, 2**28])
 def test_long_prompts_are_read_in_pieces_while_others_go_on(budget, tokens_read, monkeypatch):
-    monkeypatch.setattr(models._model, "_MOST_AT_ONCE", 100)
-    monkeypatch.setattr(models._model, "_MOST_TOKENS", 64)
+    monkeypatch.setattr(models._model, "_MAX_AT_ONCE", 100)
+    monkeypatch.setattr(models._model, "_MAX_TOKENS", 64)
     folder = tiny.folder_of("llama", True)
     prompts = [np.append(SYSTEM, SYSTEM[:n]) for n in (301, 0, 200)] + [[5, 6]]
     lone = models.load(folder, prefix_cache_bytes=0)

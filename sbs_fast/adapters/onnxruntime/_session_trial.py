@@ -15,26 +15,26 @@ from ._session_graph import Array, Graph, refusal
 # Errors relative to the spread of the values. Between a cached and an uncached pass, the logits
 # measured 2e-6 apart in float32, 0.05 with 4-bit weights and 0.3 with dynamic 8-bit quantisation.
 _NEGLIGIBLE = 0.005
-_MOST_ROUNDING_IN_FIRST_LAYER = 0.05
-_MOST_ROUNDING_IN_LOGITS = 0.5
+_MAX_ROUNDING_IN_FIRST_LAYER = 0.05
+_MAX_ROUNDING_IN_LOGITS = 0.5
 
 _FIRST_ROTARY_CHANGE = 1024  # tokens; Phi-3's is at 4096
 
 
 @dataclass(frozen=True)
-class Fit:
+class CacheKind:
     """The kind of cache to use for a graph, and whether it serves prompts of unequal length."""
 
-    kind: type[InPlaceCache] | type[ConcatenatedCache]
+    cache_class: type[InPlaceCache] | type[ConcatenatedCache]
     serves_unequal_prompts: bool
 
 
-def find_fit(graph: Graph) -> Fit:
+def find_cache_kind(graph: Graph) -> CacheKind:
     tokens = np.arange(3, 9) % graph.vocabulary_size
     texts = [tokens, tokens[:2:-1]]
     prompts = [graph.read_prompt(text[:-1])[1] for text in texts]
     expected, rounding = zip(*map(_plain_step, [graph] * 2, texts, prompts), strict=True)
-    tolerance = np.clip(4 * max(rounding), _NEGLIGIBLE, _MOST_ROUNDING_IN_LOGITS)
+    tolerance = np.clip(4 * max(rounding), _NEGLIGIBLE, _MAX_ROUNDING_IN_LOGITS)
     last = np.array([text[-1] for text in texts])
     for kind in InPlaceCache, ConcatenatedCache:
         try:
@@ -42,8 +42,8 @@ def find_fit(graph: Graph) -> Fit:
         except Exception:  # the graph refuses the shapes of this kind
             continue
         if all(error <= tolerance for error in map(_error, logits, expected)):
-            return Fit(kind, serves_unequal_prompts=True)
-    return Fit(ConcatenatedCache, serves_unequal_prompts=False)  # which is the plain step
+            return CacheKind(kind, serves_unequal_prompts=True)
+    return CacheKind(ConcatenatedCache, serves_unequal_prompts=False)  # which is the plain step
 
 
 class RotaryWatch:
@@ -72,7 +72,7 @@ class RotaryWatch:
                 error = _error(self._key(length, followers=1), self._key(length, followers=0))
             except Exception:  # the graph ends here, and the search's own step will say so
                 return False
-            self._changes_past[length] = error > _MOST_ROUNDING_IN_FIRST_LAYER
+            self._changes_past[length] = error > _MAX_ROUNDING_IN_FIRST_LAYER
         return self._changes_past[length]
 
     def _key(self, length: int, followers: int) -> Array:
@@ -97,7 +97,7 @@ def _plain_step(graph: Graph, text: Ints, cache: list[Array]) -> tuple[Array, fl
     rounding = _error(logits[0], fresh_logits)
     # Rounding has not built up in the first keys, so a wrong position shows there.
     key_error = _error(extended[0][0, :, -1], fresh_cache[0][0, :, -1])
-    if not (rounding <= _MOST_ROUNDING_IN_LOGITS and key_error <= _MOST_ROUNDING_IN_FIRST_LAYER):
+    if not (rounding <= _MAX_ROUNDING_IN_LOGITS and key_error <= _MAX_ROUNDING_IN_FIRST_LAYER):
         raise refusal("its logits with a cache differ from those without")
     return logits[0], rounding
 

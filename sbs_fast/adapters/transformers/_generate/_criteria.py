@@ -11,7 +11,7 @@ from torch import Tensor
 from ...._base._arrays import Bools, Ints
 from ...._base._step_rows import rows_by_input
 from ._row_state import as_it_is_now, call_checked
-from ._step_scores import Trail
+from ._step_scores import StepScores
 
 _WIDEST = 256  # since each row of a grid holds a copy of its prompt
 
@@ -25,7 +25,12 @@ class Criteria:
     """
 
     def __init__(
-        self, criteria: list[Any], prompts: Tensor, width: int, pad: int, trail: Trail | None
+        self,
+        criteria: list[Any],
+        prompts: Tensor,
+        width: int,
+        pad: int,
+        step_scores: StepScores | None,
     ) -> None:
         self._criteria = criteria
         self._before_step: list[Any] = []
@@ -33,7 +38,7 @@ class Criteria:
         self._prompts = prompts
         self._width = width
         self._pad = pad
-        self._trail = trail
+        self._step_scores = step_scores
         self._shown = np.empty((len(prompts), 0), np.int64)  # last, for each input
         self.stop_tokens = np.full(len(prompts), -1)  # at which each stopped in the latest step
 
@@ -56,7 +61,9 @@ class Criteria:
         cells = np.where(rows[:, None] < 0, self._shown.repeat(width, axis=0), tokens[rows])
         prompts = self._prompts.repeat_interleave(width, dim=0)
         input_ids = torch.cat([prompts, torch.from_numpy(cells).to(prompts.device)], dim=1)
-        scores = self._trail and self._trail.scores_of(tokens[rows], input_indices[rows])
+        scores = self._step_scores and self._step_scores.scores_of(
+            tokens[rows], input_indices[rows]
+        )
         checked = [partial(call_checked, each, width=width) for each in self._to_call()]
         answers: Bools = hf.StoppingCriteriaList(checked)(input_ids, scores).cpu().numpy()
         return answers.reshape(grid.shape)

@@ -22,7 +22,7 @@ from ._processed_step import ProcessedStep
 from ._processors import applied_temperature, take_native_options, take_penalties
 from ._refusals import check_config, check_counts, check_withheld_arguments
 from ._row_state import refuse_known_stateful
-from ._step_scores import Trail, along
+from ._step_scores import StepScores, along
 
 
 @dataclass
@@ -91,25 +91,25 @@ def generate(
 
     max_length, eos, criteria = _split_criteria(stopping_criteria, prompts.shape[1])
     pad = _pad_token(config, eos, is_beam_search)
-    trail = None
+    step_scores = None
     if config.return_dict_in_generate and (config.output_logits or config.output_scores):
-        trail = Trail(bool(config.output_logits), bool(config.output_scores))
+        step_scores = StepScores(bool(config.output_logits), bool(config.output_scores))
     processors = list(logits_processor)
     options: dict[str, Any] = {"max_length": max_length, "batch": len(prompts)}
     options |= {"threads": threads, "mask_below": mask_below}
     step: Any = ModelStep(model, _model_inputs(model, prompts, model_kwargs, width), as_given=True)
     # transformers lets a config name end tokens that the model lacks, and a search does not.
     options["eos"] = [token for token in eos if token < step.vocab_size]
-    if not (trail and config.output_scores):  # scores to report have to exist
+    if not (step_scores and config.output_scores):  # scores to report have to exist
         # Greedy search does not renormalise after min_length.
         if config.do_sample or is_beam_search:
             options |= take_native_options(
                 processors, eos, prompts.shape[1], config.do_sample, step.has_coarse_logits
             )
         options["penalties"] = take_penalties(processors, prompts)
-    stop = Criteria(criteria, prompts, width, max(pad or 0, 0), trail) if criteria else None
+    stop = Criteria(criteria, prompts, width, max(pad or 0, 0), step_scores) if criteria else None
     options["stop"] = stop
-    if processors or trail:
+    if processors or step_scores:
         if is_beam_search:
             options["normalize"] = False
         temperature = 1.0 if is_beam_search else applied_temperature(processors)
@@ -124,12 +124,14 @@ def generate(
             pad=max(pad or 0, 0),
             takes_log_softmax=is_beam_search,
             temperature=temperature,
-            trail=trail,
+            step_scores=step_scores,
         )
 
     results = _search(step, config, seed, options)
     check_counts(list(map(len, results)), config.num_return_sequences, allow_fewer)
-    output = _output(results, config.num_return_sequences, prompts, pad, trail, is_beam_search)
+    output = _output(
+        results, config.num_return_sequences, prompts, pad, step_scores, is_beam_search
+    )
     return output if config.return_dict_in_generate else output.sequences
 
 
@@ -185,13 +187,13 @@ def _model_inputs(
         if (positions == default_positions(mask)).all():  # generate's own, not the caller's
             del repeated["position_ids"]
 
-    def once(value: Any) -> Any:
+    def first_copy(value: Any) -> Any:
         if isinstance(value, ModelOutput):
-            return type(value)(**{name: once(field) for name, field in value.items()})
+            return type(value)(**{name: first_copy(field) for name, field in value.items()})
         return value[::width] if torch.is_tensor(value) else value
 
     name = "decoder_input_ids" if model.config.is_encoder_decoder else "input_ids"
-    return {name: prompts} | {name: once(value) for name, value in repeated.items()}
+    return {name: prompts} | {name: first_copy(value) for name, value in repeated.items()}
 
 
 def _output(
@@ -199,7 +201,7 @@ def _output(
     wanted: int,
     prompts: Tensor,
     pad: int | None,
-    trail: Trail | None,
+    step_scores: StepScores | None,
     is_beam_search: bool,
 ) -> GenerateOutput:
     owners, ranks = np.nonzero(np.arange(wanted) < results.counts[:, None])
@@ -208,9 +210,9 @@ def _output(
     scores = (results.scores if is_beam_search else results.log_probs)[owners, ranks]
 
     extras: dict[str, Any] = {}
-    if trail:
-        paths = trail.paths(owners, results.prefix_ids[kept_tokens], tokens)
-        for name, kept in ("scores", trail.scores), ("logits", trail.logits):
+    if step_scores:
+        paths = step_scores.paths(owners, results.prefix_ids[kept_tokens], tokens)
+        for name, kept in ("scores", step_scores.scores), ("logits", step_scores.logits):
             if kept is not None:
                 extras[name] = tuple(kept) if is_beam_search else along(kept, paths)
         extras["beam_indices"] = paths.to(prompts.device) if is_beam_search else None

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 
-_MOST_OBJECTS = 2**12
-_MOST_NUMBERS = 2**20
+_MAX_OBJECTS = 2**12
+_MAX_NUMBERS = 2**20
 _NEVER_COPIED = (NoneType, int, float, str, bytes, Enum, type, ModuleType, torch.nn.Module)
 
 
@@ -28,7 +28,7 @@ class NearCopy:
 
     def __init__(self, original: Any) -> None:
         self._copies: dict[int, Any] = {}
-        [self.value] = self._each([original], _MOST_OBJECTS)
+        [self.value] = self._each([original], _MAX_OBJECTS)
 
     def holds(self, kinds: tuple[type, ...]) -> bool:
         return any(isinstance(part, kinds) for part in self._copies.values())
@@ -46,11 +46,11 @@ class NearCopy:
 
     def _copy(self, value: Any, budget: int) -> Any:
         if isinstance(value, torch.Tensor):
-            return value.clone() if value.numel() <= _MOST_NUMBERS else value
+            return value.clone() if value.numel() <= _MAX_NUMBERS else value
         if isinstance(value, np.ndarray):
-            return value.copy() if value.size <= _MOST_NUMBERS else value
+            return value.copy() if value.size <= _MAX_NUMBERS else value
         if isinstance(value, dict | list | set | deque | tuple):
-            return self._container(value, budget) if len(value) <= _MOST_OBJECTS else value
+            return self._container(value, budget) if len(value) <= _MAX_OBJECTS else value
         if isinstance(value, MethodType):
             return MethodType(value.__func__, *self._each([value.__self__], budget))
         if isinstance(value, partial):

@@ -12,7 +12,7 @@ from ...._base._step_rows import rows_by_input
 from ...._search._step import Beams, StepFunction
 from ._criteria import Criteria
 from ._row_state import call_checked
-from ._step_scores import Trail
+from ._step_scores import StepScores
 
 
 class ProcessedStep:
@@ -34,7 +34,7 @@ class ProcessedStep:
         pad: int,
         takes_log_softmax: bool,
         temperature: float,
-        trail: Trail | None,
+        step_scores: StepScores | None,
     ) -> None:
         """The scores are returned with `temperature` undone, for the search to apply again.
 
@@ -48,7 +48,7 @@ class ProcessedStep:
         self._eos, self._pad = np.array(eos, np.int64), pad
         self._takes_log_softmax = takes_log_softmax
         self._temperature = temperature
-        self._trail = trail
+        self._step_scores = step_scores
         self._tokens = np.empty((len(input_ids) * width, 0), np.int64)  # by cell
         self._endings = np.full(len(self._tokens), pad)  # what follows if the cell's input ends
 
@@ -60,11 +60,11 @@ class ProcessedStep:
         if self._takes_log_softmax:
             scores = raw.log_softmax(-1)
         else:  # a processor may write into its argument
-            scores = raw.clone() if self._trail else raw
+            scores = raw.clone() if self._step_scores else raw
         for processor in self._processors:
             scores = self._call(_sparing(processor, input_ids, is_over), input_ids, scores)
-        if self._trail:
-            self._trail.record(beams, cells, raw, scores)
+        if self._step_scores:
+            self._step_scores.record(beams, cells, raw, scores)
         self._endings = np.where(is_over, self._pad, self._likeliest_ends(scores))
         logits = scores[cells].cpu()  # some devices have no float64
         return logits if self._temperature == 1 else logits.double().mul_(self._temperature)

@@ -9,7 +9,7 @@ from ...._base._arrays import Ints
 from ...._search._step import Beams
 
 
-class Trail:
+class StepScores:
     """Each step's logits and scores by cell, and the cells that each prefix went through."""
 
     def __init__(self, keeps_logits: bool, keeps_scores: bool) -> None:

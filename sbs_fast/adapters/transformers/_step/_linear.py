@@ -9,15 +9,15 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 # Below these, converting the input and watching every call cost more than they save.
-_FEWEST_TOKENS = 8
-_FEWEST_WEIGHTS = 2**17
-_FEWEST_MULTIPLICATIONS = 2**22
+_MIN_TOKENS = 8
+_MIN_WEIGHTS = 2**17
+_MIN_MULTIPLICATIONS = 2**22
 
 
 def fast_linear(model: Any, tokens: int) -> AbstractContextManager[Any]:
     """Return a context for a forward pass over that many tokens. It affects this thread only."""
     is_worthwhile = (
-        tokens >= _FEWEST_TOKENS
+        tokens >= _MIN_TOKENS
         and _onednn_is_faster()
         and torch.backends.mkldnn.enabled
         and not torch.is_autocast_enabled("cpu")
@@ -51,8 +51,8 @@ def _suits_onednn(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> b
     return (
         all(map(_is_plain, (rows, weight) if bias is None else (rows, weight, bias)))
         and weight.ndim == 2
-        and weight.numel() >= _FEWEST_WEIGHTS
-        and rows.numel() * weight.shape[0] >= _FEWEST_MULTIPLICATIONS
+        and weight.numel() >= _MIN_WEIGHTS
+        and rows.numel() * weight.shape[0] >= _MIN_MULTIPLICATIONS
         and weight.is_contiguous()
         and (bias is None or bias.shape == weight.shape[:1])
     )

@@ -15,7 +15,7 @@ ChildStateFn: TypeAlias = Callable[[list[tuple[Any, int]]], Iterable[tuple[Any, 
 _NO_CHILDREN = np.empty(0)
 
 
-class Walk:
+class TreeStep:
     """With `remembers`, it keeps the callbacks' answers for later rounds, by the prefixes' ids."""
 
     def __init__(
