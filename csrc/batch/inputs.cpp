@@ -10,32 +10,36 @@ PerInput<Rules> make_rules(const Options& options) {
   const std::optional<Masks> masks =
       options.mask_below ? std::optional(Masks::below(*options.mask_below)) : std::nullopt;
   std::unordered_set<const Trie*> checked;
+  bool is_shared = !options.penalties || options.penalties->prompt_starts.empty();
   const auto rules_of = [&](std::size_t i) {
-    const auto& trie = options.trie[i];
+    // Reading an option notes whether it differs by input, so none can be overlooked.
+    const auto own = [&](const auto& option) -> const auto& {
+      is_shared &= option.is_shared();
+      return option[i];
+    };
+    const auto& trie = own(options.trie);
     if (trie && checked.insert(&trie->base()).second)
       trie->base().check_end_tokens(end_tokens.all());
-    return Rules{make_softmax(options.temperature[i]),
-                 masks ? *masks : Masks::usual(options.temperature[i]),
-                 {options.top_k[i], options.top_p[i], options.min_p[i]},
+    return Rules{make_softmax(own(options.temperature)),
+                 masks ? *masks : Masks::usual(own(options.temperature)),
+                 {own(options.top_k), own(options.top_p), own(options.min_p)},
                  end_tokens,
-                 options.min_length[i],
+                 own(options.min_length),
                  trie,
-                 options.grammar_size[i],
-                 options.conditioned && (trie || options.grammar_size[i] > 0),
+                 own(options.grammar_size),
+                 options.conditioned && (trie || own(options.grammar_size) > 0),
                  options.penalties,
                  i,
                  options.stop_sequences,
                  options.has_stop_function};
   };
-  const bool has_prompts = options.penalties && !options.penalties->prompt_starts.empty();
-  if (options.temperature.is_shared() && options.top_k.is_shared() && options.top_p.is_shared() &&
-      options.min_p.is_shared() && options.min_length.is_shared() && options.trie.is_shared() &&
-      options.grammar_size.is_shared() && !has_prompts) {
-    return rules_of(0);
-  }
+  if (options.count == 0) return PerInput<Rules>(std::vector<Rules>());
+  Rules first = rules_of(0);
+  if (is_shared) return first;
   std::vector<Rules> each;
   each.reserve(options.count);
-  for (std::size_t i = 0; i < options.count; ++i) each.push_back(rules_of(i));
+  each.push_back(std::move(first));
+  for (std::size_t i = 1; i < options.count; ++i) each.push_back(rules_of(i));
   return PerInput<Rules>(std::move(each));
 }
 

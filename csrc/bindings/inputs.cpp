@@ -60,29 +60,33 @@ class Keywords {
 Inputs make_inputs(const py::dict& keywords) {
   const Keywords given(keywords);
   const auto count = given["count"].cast<std::size_t>();
-  const py::handle grammar_size = given["grammar_size"];
-  return Inputs({
+  Options options{
       .count = count,
-      .k = per_input<std::uint32_t>(given["k"], count),
-      .max_length = per_input<std::uint32_t>(given["max_length"], count),
-      .min_length = per_input<std::uint32_t>(given["min_length"], count),
-      .start_token = per_input<std::int32_t>(given["start_token"], count),
-      .seed = per_input<std::uint64_t>(given["seed"], count),
-      .temperature = per_input<double>(given["temperature"], count),
-      .top_p = per_input<double>(given["top_p"], count),
-      .min_p = per_input<double>(given["min_p"], count),
-      .top_k = per_input<std::uint64_t>(given["top_k"], count),
       .trie = tries(given["trie"], count),
-      .grammar_size = grammar_size.is_none() ? 0 : per_input<std::uint32_t>(grammar_size, count),
       .conditioned = given["conditioned"].ptr() == Py_True,
       .penalties = penalties_of(given["penalties"], count),
-      .end_tokens = given["end_tokens"].cast<std::vector<std::uint32_t>>(),
+      .end_tokens = given["eos"].cast<std::vector<std::uint32_t>>(),
       .stop_sequences = trie_of(given["stop_sequences"]),
       .has_stop_function = given["has_stop_function"].ptr() == Py_True,
       .mask_below = given["mask_below"].cast<std::optional<double>>(),
-      .record_tree = given["record_tree"].cast<bool>(),
+      .record_tree = given["record_tree"].ptr() == Py_True,
       .threads = given["threads"].cast<std::size_t>(),
-  });
+  };
+  // An option that this kind of search lacks keeps its default.
+  const auto read = [&]<class T>(std::string_view name, PerInput<T>& option) {
+    if (const py::handle value = given[name]; !value.is_none()) option = per_input<T>(value, count);
+  };
+  read("k", options.k);
+  read("max_length", options.max_length);
+  read("min_length", options.min_length);
+  read("bos", options.start_token);
+  read("seed", options.seed);
+  read("temperature", options.temperature);
+  read("top_k", options.top_k);
+  read("top_p", options.top_p);
+  read("min_p", options.min_p);
+  read("grammar_size", options.grammar_size);
+  return Inputs(options);
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ HIGHEST_TOKEN = 2**31 - 2
 MAX_CHOICES = 10**8  # where one number makes us allocate a row
 MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
-Number = TypeVar("Number", int, float)
+Checked = TypeVar("Checked")
 
 _PLAIN = (int, float, type(None))
 
@@ -57,8 +57,8 @@ def is_several(value: Any) -> bool:
 
 
 def per_input(
-    name: str, value: Any, batch: int | None, check: Callable[[str, Any], Number], dtype: type
-) -> Number | NDArray[Any]:
+    name: str, value: Any, batch: int | None, check: Callable[[str, Any], Checked], dtype: type
+) -> Checked | NDArray[Any]:
     """Return one checked value, or an array with one for each input. `check` tests a range."""
     if type(value) in _PLAIN or not is_several(value):
         return check(name, value)

@@ -13,11 +13,10 @@ from ._grammar import Grammar
 MAX_PREFIXES = 1000  # that one walk asks a grammar about
 
 
-def check_reachable(constraints: Constraints, checked: dict[str, Any], is_batch: bool) -> None:
+def check_reachable(constraints: Constraints, checked: dict[str, Any], batch: int | None) -> None:
     """Raise if `min_length` is certain to leave an input without a sequence."""
-    eos, count = checked["end_tokens"], checked["count"]
-    has_stop = checked.get("has_stop_function") or checked.get("stop_sequences") is not None
-    if not eos or has_stop or not np.any(checked["min_length"]):  # it delays only eos
+    eos, count = checked["eos"], 1 if batch is None else batch
+    if not eos or not np.any(checked["min_length"]):
         return
     tries = constraints.trie if isinstance(constraints.trie, list) else [constraints.trie] * count
     grammars = constraints.grammars or [None] * count
@@ -33,7 +32,7 @@ def check_reachable(constraints: Constraints, checked: dict[str, Any], is_batch:
         needed = min(least, most)
         longest = _longest_in_trie(trie) if grammar is None else _longest(grammar, eos, needed)
         if longest is not None and longest < needed:
-            whose = f"the constraint of input {i}" if is_batch else "the constraint"
+            whose = "the constraint" if batch is None else f"the constraint of input {i}"
             raise ValueError(
                 f"min_length is {least}, but {whose} allows no sequence with more than {longest} "
                 "tokens before its end token; lower min_length"

@@ -13,8 +13,9 @@ from .._results._kinds import Sampled
 from .._results._single import Samples
 from .._results._values import by_sequence, columns_of_samples
 from .._search._driver import Driver, check_step
+from .._search._keywords import SAMPLING, PerInput, SamplingKeywords
 from .._search._native_step import NativeStep
-from .._search._options import Options, PerInput, SamplingKeywords
+from .._search._options import Options
 from .._search._step import StepFunction
 from ._rounds import ALREADY_DRAWING
 
@@ -26,8 +27,14 @@ class AdaptiveSampler(Generic[Sampled]):
 
     A round is a stochastic beam search with fresh noise. A child's logit there is its
     log-probability, plus the logarithm of its undrawn share, plus the advantages of the sequences
-    through it (Pirnay and Grimm, arXiv:2403.15180). The options are those of
-    `stochastic_beam_search`. Truncation applies last, and exhausts nothing.
+    through it (Pirnay and Grimm, arXiv:2403.15180). Truncation applies last, and exhausts nothing.
+
+    Example:
+        >>> sampler = AdaptiveSampler(lambda beams: np.zeros((len(beams), 2)), max_length=3)
+        >>> first = sampler.draw(5)
+        >>> sampler.reinforce(first, first.tokens.sum(axis=1) - 1.5)
+        >>> len(sampler.draw(5))
+        3
     """
 
     @overload
@@ -48,6 +55,7 @@ class AdaptiveSampler(Generic[Sampled]):
         batch: int,
         **keywords: Unpack[SamplingKeywords],
     ) -> None: ...
+    @SAMPLING.shown_in_help
     def __init__(
         self,
         step: StepFunction | NativeStep,
@@ -56,9 +64,14 @@ class AdaptiveSampler(Generic[Sampled]):
         batch: int | None = None,
         **keywords: Unpack[SamplingKeywords],
     ) -> None:
+        """Make a sampler, without calling the model.
+
+        Args:
+            step: Maps `Beams` to logits of shape (len(beams), V), or to a `Step`.
+        """
         check_step(step)
         self._step = step
-        self._options = Options(1, max_length=max_length, batch=batch, **keywords)
+        self._options = Options(SAMPLING, 1, max_length, batch, keywords)
         self._options.keep_own_state()
         self._core = _core.AdaptiveRounds(self._options.count)
         # A round counts as drawn only once the caller has it, so the next call absorbs it.

@@ -8,10 +8,10 @@ from .. import _core
 from .._base import _checks, _npz
 from .._base._npz import AnyPath, Arrays
 from .._constraints import _penalties, _stops
+from .._search._keywords import SAMPLER
 from .._search._options import Options
 
 _FORMAT = "sampler", 1
-_NUMBERS = ("max_length", "min_length", "temperature", "top_k", "top_p", "min_p")
 _FREE = ("threads", "max_rows")  # which change no draw
 _OBJECTS = {"state", "constraint", "stop"}
 
@@ -24,17 +24,8 @@ class Progress(NamedTuple):
     has_passed_over: bool
 
 
-def save(path: AnyPath, options: Options, max_rows: int | None, progress: Progress) -> None:
-    checked = options.checked
-    keywords = {name: checked[name] for name in (*_NUMBERS, "mask_below")} | {
-        "conditioned": options.is_conditioned,
-        "batch": options.batch,
-        "seed": options.seeds,
-        "eos": np.array(checked["end_tokens"], np.int64),
-        "bos": checked["start_token"] if options.has_bos else None,
-        "state_axis": options.state_axis,
-        "max_rows": max_rows,
-    }
+def save(path: AnyPath, options: Options, progress: Progress) -> None:
+    keywords = options.values | {"batch": options.batch, "seed": options.seeds}
     objects = {
         "state": options.state is not None,
         "constraint": options.constraints.allow_less,
@@ -42,7 +33,7 @@ def save(path: AnyPath, options: Options, max_rows: int | None, progress: Progre
     }
     groups = {
         "option": {name: value for name, value in keywords.items() if value is not None},
-        "stop": _stops.to_arrays(checked.get("stop_sequences")),
+        "stop": _stops.to_arrays(options.stop_sequences),
         "penalties": _penalties.to_arrays(options.penalties),
         "tree": progress.draws,
         "run": {
@@ -111,10 +102,7 @@ def _read(arrays: Arrays) -> Saved:
 def _check(saved: Saved) -> None:
     """Raise now, while any fault is the file's and not that of the caller's objects."""
     keywords, (draws, given, has_passed_over) = dict(saved.keywords), saved.progress
-    conditioned = _checks.flag("conditioned", keywords.pop("conditioned"))
-    max_rows = keywords.pop("max_rows", 2**63)
-    options = Options(1, conditioned, **keywords)
-    _checks.integer("max_rows", max_rows, max(options.count, 1), 2**63)
+    options = Options(SAMPLER, 1, keywords.pop("max_length"), keywords.pop("batch", None), keywords)
     _checks.flag("has_passed_over", has_passed_over)
     _checks.per_input("given", given, options.batch, _draws_given, np.int64)
     if not isinstance(saved.objects, list) or not _OBJECTS.issuperset(saved.objects):

@@ -10,7 +10,8 @@ from .. import _core
 from .._base import _checks
 from .._base._arrays import Ints
 from .._results._columns import Columns
-from .._search._options import Options, PerInput
+from .._search._keywords import PerInput
+from .._search._options import Options
 
 Key: TypeAlias = Callable[[Ints], Hashable]
 
@@ -72,7 +73,7 @@ class Collection:
         for index, collector in enumerate(self._inputs):
             if collector.missing and found["thresholds"][index] > -np.inf:
                 whose = "" if options.batch is None else f", for input {index},"
-                hint = _MOSTLY_FORBIDDEN if options.is_conditioned else ""
+                hint = _MOSTLY_FORBIDDEN if options.values["conditioned"] else ""
                 raise RuntimeError(f"collect has{whose} {collector.shortfall}{hint}")
         return Columns(**found, seeds=options.seeds, why_no_weights=[_COLLECTED] * options.count)
 

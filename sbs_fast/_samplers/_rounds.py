@@ -15,8 +15,9 @@ from .._locks import NonBlockingLock, holding
 from .._results._batches import samples_of
 from .._results._columns import Columns
 from .._search._driver import Driver
+from .._search._keywords import PerInput
 from .._search._native_step import NativeStep
-from .._search._options import Options, PerInput
+from .._search._options import Options
 from .._search._step import StepFunction
 from . import _checkpoint
 from ._checkpoint import Progress
@@ -52,7 +53,6 @@ class Rounds:
         self,
         step: StepFunction | NativeStep,
         options: Options,
-        max_rows: int | None = None,
         on_all_given: Callable[[], None] | None = None,
     ) -> None:
         """`on_all_given` is called before a round if none of one input's draws is waiting."""
@@ -61,12 +61,9 @@ class Rounds:
         self._options = options
         self._on_all_given = on_all_given
         self._core = _core.Rounds(options.inputs)
-        self._max_rows = max_rows
         self._largest_round = _checks.MAX_DRAWS
-        if max_rows is not None:
-            inputs = max(options.count, 1)
-            rows = _checks.integer("max_rows", max_rows, inputs, 2**63)
-            self._largest_round = min(rows // inputs, _checks.MAX_DRAWS)
+        if (max_rows := options.values["max_rows"]) is not None:
+            self._largest_round = min(max_rows // max(options.count, 1), _checks.MAX_DRAWS)
         self._given: Any = 0  # an array once the inputs' counts have differed
         self._has_passed_over = False
         self._lock = NonBlockingLock(ALREADY_DRAWING)
@@ -80,7 +77,7 @@ class Rounds:
     def save(self, path: AnyPath) -> None:
         with self._lock.hold():
             progress = Progress(self._core.store(), self._given, self._has_passed_over)
-        _checkpoint.save(path, self._options, self._max_rows, progress)
+        _checkpoint.save(path, self._options, progress)
 
     def resume(self, progress: Progress) -> None:
         self._core = restore(self._options, progress)

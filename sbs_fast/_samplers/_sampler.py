@@ -4,16 +4,15 @@ from collections.abc import Iterator
 from typing import Any, Generic, Unpack, cast, overload
 
 from .. import _core
-from .._base import _checks
 from .._base._arrays import Floats, Ints
 from .._base._npz import AnyPath
-from .._base._seeds import Seeds
 from .._results._batches import SampleBatch
 from .._results._kinds import Mass, Sampled
 from .._results._single import Samples
 from .._search._driver import check_step
+from .._search._keywords import SAMPLER, PerInput, SamplerKeywords
 from .._search._native_step import NativeStep
-from .._search._options import Common, Options, PerInput, SamplingKeywords
+from .._search._options import Options
 from .._search._step import StepFunction
 from . import _checkpoint
 from ._collect import Key
@@ -25,12 +24,12 @@ class Sampler(Generic[Sampled, Mass]):
 
     `draw(a)` then `draw(b)` gives the sequences of one `stochastic_beam_search` with k = a + b and
     the same seed. Each round replays the model from the root, so `step` is called at depth 0
-    again. The options are those of `stochastic_beam_search`, less `record_tree`. With `batch`,
-    `draw`, `samples` and `remaining_mass` have one entry for each input. `max_rows` bounds the
-    rows of a call of `step`; a larger draw takes several rounds.
+    again. With `batch`, `draw`, `samples` and `remaining_mass` have one entry for each input.
 
-    With `conditioned=True`, what the constraint forbids at a prefix is a dead end instead of being
-    shared out, so that the sequences are a sample from the model given the constraint.
+    Example:
+        >>> sampler = Sampler(lambda beams: np.zeros((len(beams), 2)), max_length=3)
+        >>> len(sampler.draw(5)), len(sampler.draw(5)), sampler.exhausted
+        (5, 3, True)
     """
 
     @overload
@@ -40,9 +39,7 @@ class Sampler(Generic[Sampled, Mass]):
         *,
         max_length: int,
         batch: None = None,
-        max_rows: int | None = None,
-        conditioned: bool = False,
-        **keywords: Unpack[SamplingKeywords],
+        **keywords: Unpack[SamplerKeywords],
     ) -> None: ...
     @overload
     def __init__(
@@ -51,40 +48,25 @@ class Sampler(Generic[Sampled, Mass]):
         *,
         max_length: PerInput[int],
         batch: int,
-        max_rows: int | None = None,
-        conditioned: bool = False,
-        **keywords: Unpack[SamplingKeywords],
+        **keywords: Unpack[SamplerKeywords],
     ) -> None: ...
+    @SAMPLER.shown_in_help
     def __init__(
         self,
         step: StepFunction | NativeStep,
         *,
         max_length: PerInput[int],
-        seed: Seeds = None,
-        top_k: PerInput[int | None] = None,
-        top_p: PerInput[float | None] = None,
-        min_p: PerInput[float | None] = None,
         batch: int | None = None,
-        max_rows: int | None = None,
-        conditioned: bool = False,
-        **common: Unpack[Common],
+        **keywords: Unpack[SamplerKeywords],
     ) -> None:
+        """Make a sampler, without calling the model.
+
+        Args:
+            step: Maps `Beams` to logits of shape (len(beams), V), or to a `Step`.
+        """
         check_step(step)
-        if common.get("record_tree"):
-            raise ValueError("record_tree is for a single search, not for a Sampler")
-        options = Options(
-            1,
-            _checks.flag("conditioned", conditioned),
-            max_length=max_length,
-            seed=seed,
-            top_k=top_k,
-            top_p=top_p,
-            min_p=min_p,
-            batch=batch,
-            **common,
-        )
         self._is_batch = batch is not None
-        self._rounds = Rounds(step, options, max_rows)
+        self._rounds = Rounds(step, Options(SAMPLER, 1, max_length, batch, keywords))
 
     def draw(self, n: PerInput[int]) -> Sampled:
         """Return the next n draws as `Samples`, or those that are left. n may differ by input.

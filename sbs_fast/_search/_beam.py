@@ -1,60 +1,42 @@
 """Beam search and greedy search."""
 
-from typing import Any, Generic, Literal, TypeAlias, Unpack, cast, overload
+from typing import Any, Generic, Unpack, cast, overload
 
 from .. import _core
-from .._base import _checks
 from .._results._batches import HypothesisBatch, hypotheses_of
 from .._results._kinds import Found
 from .._results._single import Hypotheses
 from ._driver import Driver
+from ._keywords import BEAM, GREEDY, BeamKeywords, GreedyKeywords, PerInput
 from ._native_step import NativeStep
-from ._options import Common, Options, PerInput, refuse_keywords
+from ._options import Options
 from ._search import Search
 from ._step import StepFunction
 
-EarlyStopping: TypeAlias = bool | Literal["never"]
-
-_FOR_SAMPLING = frozenset(["seed", "top_k", "top_p", "min_p"])
-
-
-class _Keywords(Common, total=False):
-    length_penalty: float
-    early_stopping: EarlyStopping
-    normalize: bool
+_STOPPING = {
+    True: _core.Stopping.at_once,
+    False: _core.Stopping.when_behind,
+    "never": _core.Stopping.when_hopeless,
+}
 
 
-def _options(k: Any, common: dict[str, Any]) -> Options:
-    if not _FOR_SAMPLING.isdisjoint(common):
-        refuse_keywords(sorted(_FOR_SAMPLING.intersection(common)))
-    return Options(k, seed=0, **common)
-
-
-def _start_beam(
-    k: Any,
-    /,
-    *,
-    length_penalty: Any = 1.0,
-    early_stopping: Any = False,
-    normalize: Any = True,
-    **common: Any,
-) -> Driver:
-    options = _options(k, common)
+def _start_beam(k: Any, max_length: Any, batch: Any, keywords: BeamKeywords) -> Driver:
+    options = Options(BEAM, k, max_length, batch, keywords)
+    values = options.values
     core = _core.Search.likeliest(
         options.inputs,
-        _checks.real("length_penalty", length_penalty, -30, 30, "from -30 to 30"),
-        _checks.flag("normalize", normalize),
+        values["length_penalty"],
+        values["normalize"],
         False,
-        _stopping(early_stopping),
+        _STOPPING[values["early_stopping"]],
     )
     return Driver(core, options)
 
 
-def _start_greedy(**common: Any) -> Driver:
-    options = _options(1, common)
-    return Driver(
-        _core.Search.likeliest(options.inputs, 1.0, True, True, _core.Stopping.at_once), options
-    )
+def _start_greedy(max_length: Any, batch: Any, keywords: GreedyKeywords) -> Driver:
+    options = Options(GREEDY, 1, max_length, batch, keywords)
+    core = _core.Search.likeliest(options.inputs, 1.0, True, True, _core.Stopping.at_once)
+    return Driver(core, options)
 
 
 class BeamSearch(Search, Generic[Found]):
@@ -67,7 +49,7 @@ class BeamSearch(Search, Generic[Found]):
         *,
         max_length: int,
         batch: None = None,
-        **keywords: Unpack[_Keywords],
+        **keywords: Unpack[BeamKeywords],
     ) -> None: ...
     @overload
     def __init__(
@@ -76,29 +58,23 @@ class BeamSearch(Search, Generic[Found]):
         *,
         max_length: PerInput[int],
         batch: int,
-        **keywords: Unpack[_Keywords],
+        **keywords: Unpack[BeamKeywords],
     ) -> None: ...
+    @BEAM.shown_in_help
     def __init__(
         self,
         k: PerInput[int],
         *,
         max_length: PerInput[int],
-        length_penalty: float = 1.0,
-        early_stopping: EarlyStopping = False,
-        normalize: bool = True,
         batch: int | None = None,
-        **common: Unpack[Common],
+        **keywords: Unpack[BeamKeywords],
     ) -> None:
-        driver = _start_beam(
-            k,
-            max_length=max_length,
-            length_penalty=length_penalty,
-            early_stopping=early_stopping,
-            normalize=normalize,
-            batch=batch,
-            **common,
-        )
-        super().__init__(driver)
+        """Start a search.
+
+        Args:
+            k: (per input) The width of the beam.
+        """
+        super().__init__(_start_beam(k, max_length, batch, keywords))
 
     def result(self) -> Found:
         """Return the best sequences of a search that is done; with `batch`, for each input."""
@@ -114,7 +90,7 @@ class GreedySearch(Search, Generic[Found]):
         *,
         max_length: int,
         batch: None = None,
-        **common: Unpack[Common],
+        **keywords: Unpack[GreedyKeywords],
     ) -> None: ...
     @overload
     def __init__(
@@ -122,27 +98,22 @@ class GreedySearch(Search, Generic[Found]):
         *,
         max_length: PerInput[int],
         batch: int,
-        **common: Unpack[Common],
+        **keywords: Unpack[GreedyKeywords],
     ) -> None: ...
+    @GREEDY.shown_in_help
     def __init__(
-        self, *, max_length: PerInput[int], batch: int | None = None, **common: Unpack[Common]
+        self,
+        *,
+        max_length: PerInput[int],
+        batch: int | None = None,
+        **keywords: Unpack[GreedyKeywords],
     ) -> None:
-        super().__init__(_start_greedy(max_length=max_length, batch=batch, **common))
+        """Start a search."""
+        super().__init__(_start_greedy(max_length, batch, keywords))
 
     def result(self) -> Found:
         """Return the sequence of a search that is done; with `batch`, one for each input."""
         return cast(Found, hypotheses_of(self._driver.columns(), self.batch))
-
-
-def _stopping(early_stopping: object) -> _core.Stopping:
-    if isinstance(early_stopping, str):
-        if early_stopping != "never":
-            raise ValueError(
-                f"early_stopping must be True, False or 'never', not {early_stopping!r}"
-            )
-        return _core.Stopping.when_hopeless
-    at_once = _checks.flag("early_stopping", early_stopping)
-    return _core.Stopping.at_once if at_once else _core.Stopping.when_behind
 
 
 @overload
@@ -152,7 +123,7 @@ def beam_search(
     *,
     max_length: int,
     batch: None = None,
-    **keywords: Unpack[_Keywords],
+    **keywords: Unpack[BeamKeywords],
 ) -> Hypotheses: ...
 @overload
 def beam_search(
@@ -161,33 +132,32 @@ def beam_search(
     *,
     max_length: PerInput[int],
     batch: int,
-    **keywords: Unpack[_Keywords],
+    **keywords: Unpack[BeamKeywords],
 ) -> HypothesisBatch: ...
+@BEAM.shown_in_help
 def beam_search(
     step: StepFunction | NativeStep,
     k: PerInput[int],
     *,
     max_length: PerInput[int],
     batch: int | None = None,
-    **keywords: Unpack[_Keywords],
+    **keywords: Unpack[BeamKeywords],
 ) -> Hypotheses | HypothesisBatch:
     """Find up to k likely sequences, best first by `log_prob / length ** length_penalty`.
 
     An end token among a step's best k extensions makes a candidate, and the best k other
-    extensions go on. With k candidates, the search stops once no live prefix would beat the worst
-    of them at its present length; with `early_stopping=True` at once; and with "never" only once
-    none can at any length, unless a value is above 0. These are the rules of transformers.
+    extensions go on. That and the rules for stopping are those of transformers.
 
     Args:
         step: Maps `Beams` to logits of shape (len(beams), V), or to a `Step`.
-        k: The width of the beam.
-        max_length: The most tokens generated, end token included.
-        batch: A number of inputs to decode in lockstep, as in `stochastic_beam_search`.
-        **keywords: `length_penalty` (1.0); `early_stopping` (False); `normalize` (True; False
-            takes the values for log-probabilities as they stand); and the common keywords of
-            `stochastic_beam_search`.
+        k: (per input) The width of the beam.
+
+    Example:
+        >>> beam_search(lambda beams: np.log([[0.3, 0.7]] * len(beams)), 2, max_length=1).tokens
+        array([[1],
+               [0]])
     """
-    driver = _start_beam(k, max_length=max_length, batch=batch, **keywords)
+    driver = _start_beam(k, max_length, batch, keywords)
     driver.run(step)
     return hypotheses_of(driver.columns(), batch)
 
@@ -198,7 +168,7 @@ def greedy_search(
     *,
     max_length: int,
     batch: None = None,
-    **common: Unpack[Common],
+    **keywords: Unpack[GreedyKeywords],
 ) -> Hypotheses: ...
 @overload
 def greedy_search(
@@ -206,19 +176,27 @@ def greedy_search(
     *,
     max_length: PerInput[int],
     batch: int,
-    **common: Unpack[Common],
+    **keywords: Unpack[GreedyKeywords],
 ) -> HypothesisBatch: ...
+@GREEDY.shown_in_help
 def greedy_search(
     step: StepFunction | NativeStep,
     *,
     max_length: PerInput[int],
     batch: int | None = None,
-    **common: Unpack[Common],
+    **keywords: Unpack[GreedyKeywords],
 ) -> Hypotheses | HypothesisBatch:
     """Take the best token at each step until the first end token.
 
-    It takes the common keywords of `beam_search`. The score is the log-probability per token.
+    The result's score is its log-probability per token.
+
+    Args:
+        step: Maps `Beams` to logits of shape (len(beams), V), or to a `Step`.
+
+    Example:
+        >>> greedy_search(lambda beams: np.log([[0.3, 0.7]]), max_length=3).tokens
+        array([[1, 1, 1]])
     """
-    driver = _start_greedy(max_length=max_length, batch=batch, **common)
+    driver = _start_greedy(max_length, batch, keywords)
     driver.run(step)
     return hypotheses_of(driver.columns(), batch)

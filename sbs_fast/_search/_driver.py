@@ -36,7 +36,7 @@ class Driver:
     def __init__(self, core: _core.Search, options: Options) -> None:
         self.options = options
         self._core = core
-        self._handle = SearchHandle(core, options.has_bos, options.count)
+        self._handle = SearchHandle(core, options.values["bos"] is not None, options.count)
         self._take_step = core.advance
         if options.constraints.grammars or options.stop_function:
             self._take_step = partial(
@@ -110,7 +110,7 @@ class Driver:
     def columns(self) -> Columns:
         if self.current_beams() is not None:
             raise RuntimeError("the search is not done; advance it until search.done")
-        trees = self._core.explored() if self.options.records_tree else None
+        trees = self._core.explored() if self.options.values.get("record_tree") else None
         return Columns(seeds=self.options.seeds, trees=trees, **self._core.results())
 
     def _live_beams(self) -> tuple[Beams, int]:

@@ -15,7 +15,7 @@ def length_limit(source_lengths: int, ratio: float = 1.2, extra: int = 0) -> int
 @overload
 def length_limit(source_lengths: ArrayLike, ratio: float = 1.2, extra: int = 0) -> Ints: ...
 def length_limit(source_lengths: Any, ratio: float = 1.2, extra: int = 0) -> int | Ints:
-    """Return floor(ratio * length) + extra for one length or an array, to use as `max_length`.
+    """Return floor(`ratio` * length) + `extra` for one length or an array, as a `max_length`.
 
     It is exact for the ratio as written in decimal: 1.15 * 100 gives 115, not 114.
     """

@@ -69,8 +69,12 @@ class NativeStep:
     def numba_signature(context: Any = None, state: Any = None, dtype: Any = None) -> Any:
         """Return the signature for `numba.cfunc` of a function `(context, calls)`.
 
-        `calls[0]` has the fields of `sbs_call`. The arguments are the NumPy dtypes that the
-        context, the state and the logits point to; the logits are float32 by default.
+        `calls[0]` has the fields of `sbs_call`.
+
+        Args:
+            context: The NumPy dtype that the context points to.
+            state: That of the state.
+            dtype: That of the logits, which is float32 by default.
         """
         return _native_types.numba_signature(context, state, dtype)
 

@@ -1,20 +1,21 @@
 """Stochastic beam search."""
 
-from typing import Generic, Unpack, cast, overload
+from typing import Any, Generic, Unpack, cast, overload
 
 from .. import _core
-from .._base._seeds import Seeds
 from .._results._batches import SampleBatch, samples_of
 from .._results._kinds import Sampled
 from .._results._single import Samples
 from ._driver import Driver
+from ._keywords import SAMPLING, PerInput, SamplingKeywords
 from ._native_step import NativeStep
-from ._options import Common, Options, PerInput, SamplingKeywords
+from ._options import Options
 from ._search import Search
 from ._step import StepFunction
 
 
-def _start(options: Options) -> Driver:
+def _start(k: Any, max_length: Any, batch: Any, keywords: SamplingKeywords) -> Driver:
+    options = Options(SAMPLING, k, max_length, batch, keywords)
     return Driver(_core.Search.stochastic(options.inputs), options)
 
 
@@ -46,29 +47,21 @@ class StochasticBeamSearch(Search, Generic[Sampled]):
         batch: int,
         **keywords: Unpack[SamplingKeywords],
     ) -> None: ...
+    @SAMPLING.shown_in_help
     def __init__(
         self,
         k: PerInput[int],
         *,
         max_length: PerInput[int],
-        seed: Seeds = None,
-        top_k: PerInput[int | None] = None,
-        top_p: PerInput[float | None] = None,
-        min_p: PerInput[float | None] = None,
         batch: int | None = None,
-        **common: Unpack[Common],
+        **keywords: Unpack[SamplingKeywords],
     ) -> None:
-        options = Options(
-            k,
-            max_length=max_length,
-            seed=seed,
-            top_k=top_k,
-            top_p=top_p,
-            min_p=min_p,
-            batch=batch,
-            **common,
-        )
-        super().__init__(_start(options))
+        """Start a search.
+
+        Args:
+            k: (per input) How many sequences to draw. A tree with fewer leaves gives them all.
+        """
+        super().__init__(_start(k, max_length, batch, keywords))
 
     def result(self) -> Sampled:
         """Return the sample of a search that is done; with `batch`, one for each input."""
@@ -93,6 +86,7 @@ def stochastic_beam_search(
     batch: int,
     **keywords: Unpack[SamplingKeywords],
 ) -> SampleBatch: ...
+@SAMPLING.shown_in_help
 def stochastic_beam_search(
     step: StepFunction | NativeStep,
     k: PerInput[int],
@@ -105,15 +99,13 @@ def stochastic_beam_search(
 
     Args:
         step: Maps `Beams` to logits of shape (len(beams), V), or to a `Step`.
-        k: How many to draw. A tree with fewer leaves gives them all.
-        max_length: The most tokens generated, end token included.
-        batch: A number of inputs to decode in lockstep. The result is then a list, and an option
-            that describes an input may be a list too.
-        **keywords: `seed` (None, an int, a `numpy.random.Generator`, or one int for each input);
-            `top_k`, `top_p` and `min_p`, applied in that order; and the common keywords `eos`,
-            `bos`, `min_length`, `temperature`, `mask_below`, `state`, `state_axis`,
-            `constraint`, `stop`, `penalties`, `threads` and `record_tree`.
+        k: (per input) How many sequences to draw. A tree with fewer leaves gives them all.
+
+    Example:
+        >>> table = np.random.default_rng(0).normal(size=(30, 30))
+        >>> len(stochastic_beam_search(lambda beams: table[beams.last], 8, max_length=9, bos=0))
+        8
     """
-    driver = _start(Options(k, max_length=max_length, batch=batch, **keywords))
+    driver = _start(k, max_length, batch, keywords)
     driver.run(step)
     return samples_of(driver.columns(), batch)

@@ -16,6 +16,7 @@ from .._base._seeds import Seed
 from .._results._single import Samples
 from .._samplers._rounds import Rounds
 from .._search import _stochastic
+from .._search._keywords import SAMPLER
 from .._search._options import Options
 from ._randomizer import AllSequencesSampledError, Randomizer
 from ._tree_step import ChildLogProbabilityFn, ChildStateFn, TreeStep
@@ -28,7 +29,7 @@ __all__ = [
     "stochastic_beam_search",
 ]
 
-_OPTIONS: dict[str, Any] = {"max_length": _checks.MAX_LENGTH, "mask_below": -math.inf}
+_OPTIONS: dict[str, Any] = {"mask_below": -math.inf}
 
 
 class BeamNode(NamedTuple):
@@ -47,17 +48,34 @@ def stochastic_beam_search(
     *,
     seed: Seed = None,
 ) -> list[BeamNode]:
-    """Draw up to k distinct leaves, in the order drawn. The root must not be a leaf."""
+    """Draw up to k distinct leaves, in the order drawn.
+
+    Args:
+        child_log_probability_fn: Maps a list of states to a list of arrays of log-probabilities.
+        child_state_fn: Maps a list of (state, child index) pairs to (child, is_leaf) pairs.
+        root_state: Where every path starts. It must not be a leaf.
+        k: How many leaves to draw.
+        seed: An int, or a NumPy or torch `Generator`.
+    """
     if _checks.integer("k", k, 0, _checks.MAX_DRAWS) == 0:
         return []
     tree = TreeStep(child_log_probability_fn, child_state_fn, root_state, remembers=False)
-    return _leaves(tree, _stochastic.stochastic_beam_search(tree.step, k, seed=seed, **_OPTIONS))
+    samples = _stochastic.stochastic_beam_search(
+        tree.step, k, max_length=_checks.MAX_LENGTH, seed=seed, **_OPTIONS
+    )
+    return _leaves(tree, samples)
 
 
 class Sampler:
     """Draws leaves in rounds, never the same one twice.
 
     It keeps every inner state that has been in a beam, and asks for no state or child twice.
+
+    Args:
+        child_log_probability_fn: Maps a list of states to a list of arrays of log-probabilities.
+        child_state_fn: Maps a list of (state, child index) pairs to (child, is_leaf) pairs.
+        root_state: Where every path starts. It must not be a leaf.
+        seed: An int, or a NumPy or torch `Generator`.
     """
 
     def __init__(
@@ -69,9 +87,8 @@ class Sampler:
         seed: Seed = None,
     ) -> None:
         self._tree = TreeStep(child_log_probability_fn, child_state_fn, root_state, remembers=True)
-        self._rounds = Rounds(
-            self._tree.step, Options(1, seed=seed, **_OPTIONS), on_all_given=self._tree.forget
-        )
+        options = Options(SAMPLER, 1, _checks.MAX_LENGTH, None, _OPTIONS | {"seed": seed})
+        self._rounds = Rounds(self._tree.step, options, on_all_given=self._tree.forget)
 
     def draw(self, n: int) -> list[BeamNode]:
         """Return the next n leaves, or those that are left."""

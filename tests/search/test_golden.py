@@ -75,7 +75,8 @@ class Run:
 
     def sampler(self, k, options):
         for seed, own in enumerate(SAMPLING):
-            sampler = sbs.Sampler(self.step, seed=seed, **options | {"record_tree": False}, **own)
+            shared = {name: value for name, value in options.items() if name != "record_tree"}
+            sampler = sbs.Sampler(self.step, seed=seed, **shared, **own)
             for count in (k, 1, 2 * k):
                 self.add_results(sampler.draw(count))
                 self.add(sampler.remaining_mass)
