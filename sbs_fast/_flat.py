@@ -60,8 +60,14 @@ def beam_step(
 ) -> tuple[Ints, Ints, Floats]:
     """Return `(parents, tokens, log_probs)` of the k likeliest children, best first.
 
-    `logits` has shape (rows, V) and `log_probs` shape (rows,). Ties go to the likelier parent,
-    then to the lower row, then to the lower token.
+    Ties go to the likelier parent, then to the lower row, then to the lower token.
+
+    Args:
+        logits: (rows, V) logits of each parent's children.
+        log_probs: (rows,) log-probabilities of the parents.
+        k: How many children to keep.
+        temperature: Divides the logits.
+        threads: The most threads to use.
     """
     matrix = _matrix(logits)
     return _core.beam_step(
@@ -77,6 +83,13 @@ def gumbel_top_k(
     logits: Any, k: int, *, temperature: float = 1.0, seed: Seed = None, threads: int | None = None
 ) -> tuple[Ints, Floats]:
     """Draw k indices without replacement along the last axis, by the Gumbel-top-k trick.
+
+    Args:
+        logits: An array of any shape, in which -inf is impossible.
+        k: How many to draw from each row.
+        temperature: Divides the logits.
+        seed: An int, or a NumPy or torch `Generator`.
+        threads: The most threads to use.
 
     Returns:
         `(indices, gumbels)` of shape (..., k), in the order drawn. The Gumbels perturb the
@@ -96,6 +109,11 @@ def gumbel_top_k(
 
 def top_k(values: Any, k: int, *, threads: int | None = None) -> tuple[Ints, NDArray[Any]]:
     """Find the k highest values along the last axis.
+
+    Args:
+        values: A floating-point array of any shape.
+        k: How many to find in each row, at most its length.
+        threads: The most threads to use.
 
     Returns:
         `(indices, values)` of shape (..., k), best first, with ties in index order. The values

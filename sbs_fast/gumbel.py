@@ -23,12 +23,12 @@ __all__ = [
 
 
 def cdf(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Floats:
-    """Return P(G <= x)."""
+    """Return P(G <= x), for a Gumbel G with location `loc` and this `scale`."""
     return _ufuncs.cdf(_operand("x", x), _operand("loc", loc), _scale(scale))
 
 
 def inverse_cdf(u: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Floats:
-    """Return the x with P(G <= x) = u, for u from 0 to 1."""
+    """Return the x with P(G <= x) = u, for u from 0 to 1. G has location `loc` and `scale`."""
     u = _operand("u", u)
     if _lowest(u) < 0 or _highest(u) > 1:
         raise ValueError("u must be from 0 to 1")
@@ -36,7 +36,10 @@ def inverse_cdf(u: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Float
 
 
 def log_survival(x: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1) -> Floats:
-    """Return log P(G > x), which stays finite long after P(G > x) underflows."""
+    """Return log P(G > x), for a Gumbel G with location `loc` and this `scale`.
+
+    It stays finite long after P(G > x) underflows.
+    """
     return _ufuncs.log_survival(_operand("x", x), _operand("loc", loc), _scale(scale))
 
 
@@ -66,7 +69,10 @@ def sample(
     size: int | tuple[int, ...] | None = None,
     seed: Seed = None,
 ) -> Floats:
-    """Draw independent Gumbels, of shape `size` or else that of `loc` and `scale` together."""
+    """Draw independent Gumbels, of shape `size` or else that of `loc` and `scale` together.
+
+    `seed` is an int, or a NumPy or torch `Generator`.
+    """
     loc, scale = _operand("loc", loc), _scale(scale)
     shape = np.broadcast_shapes(np.shape(loc), np.shape(scale))
     rng = seed if isinstance(seed, np.random.Generator) else np.random.default_rng(_seeds.one(seed))
@@ -80,7 +86,7 @@ def sample(
 def sample_with_maximum(loc: ArrayLike, maximum: ArrayLike, *, seed: Seed = None) -> Floats:
     """Draw Gumbels of scale 1, conditioned on their maximum along the last axis of `loc`.
 
-    `loc` has shape (..., V), and `maximum` broadcasts against (...).
+    `loc` has shape (..., V), and `maximum` broadcasts against (...). `seed` is as in `sample`.
     """
     loc, target = as_doubles("loc", loc), as_doubles("maximum", maximum)[..., None]
     if loc.ndim == 0:

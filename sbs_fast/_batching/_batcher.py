@@ -96,7 +96,7 @@ class Batcher:
                 yield future.result() if failure is None else failure
 
     def close(self, *, cancel: bool = False) -> None:
-        """Take no more requests, and wait for the open ones or cancel them. Ctrl-C cancels them."""
+        """Take no more requests, and wait for the open ones. `cancel`, or Ctrl-C, cancels them."""
         try:
             self._scheduler.close(cancel)
         except BaseException:

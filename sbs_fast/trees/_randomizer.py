@@ -19,6 +19,9 @@ class Randomizer:
 
     The runs are a sample without replacement (arXiv:2002.09067). The methods are those of
     unique-randomizer's `UniqueRandomizer`. It pickles, for processes of one version.
+
+    Args:
+        seed: An int, or a NumPy or torch `Generator`.
     """
 
     def __init__(self, seed: Seed = None) -> None:
@@ -34,7 +37,7 @@ class Randomizer:
         return core.choose(given)
 
     def sample_boolean(self, probability_1: float = 0.5) -> int:
-        """Return 1 with this probability, and otherwise 0."""
+        """Return 1 with `probability_1`, and otherwise 0."""
         if not self._core.needs_probabilities():
             return self.sample_distribution(None)
         chance = _checks.real("probability_1", probability_1, 0, 1, "in [0, 1]")
