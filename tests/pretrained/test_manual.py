@@ -29,6 +29,13 @@ def test_continuations():
     assert "without replacement: 8 distinct of 8" in example("continuations.py")
 
 
+def test_verifier():
+    output = example("verifier.py")
+    plain, cancelled, guided = re.findall(r": (\d+) right of 50\n((?:  .*\n)+)", output + "\n")
+    assert cancelled == plain
+    assert int(guided[0]) >= int(plain[0]) + 15
+
+
 def test_translation():
     output = example("translation.py")
     assert re.search(r"greedy .* Das Haus ist wunderbar\.\n", output)
@@ -58,5 +65,6 @@ def test_the_transformers_page():
     names = names_after("docs/transformers.md")
     assert len(names["sequences"].unique(dim=0)) == 16
     assert names["output"].input_indices.tolist() == [0, 0, 1, 1]
+    assert names["votes"].most_common(1)[0][0] == "794"
     assert names["translations"].finished.all()
     assert [len(names[name]) for name in ("translations", "transcripts")] == [4, 4]
