@@ -85,6 +85,6 @@ foreach(module _locks _ufuncs)
   python_add_library(${module} MODULE WITH_SOABI "${source}")
   target_compile_options(${module} PRIVATE -w)  # generated code
 endforeach()
-target_link_libraries(_ufuncs PRIVATE sbs Python::NumPy)
+target_link_libraries(_ufuncs PRIVATE Python::NumPy)
 
 install(TARGETS _core _locks _ufuncs DESTINATION sbs_fast)

@@ -34,6 +34,7 @@ class _Leaf(TypedDict):
     log_prob: float
     gumbel: float
 
+MAP_GUMBEL: object
 MOST_THREADS: int
 NOISE_VERSION: int
 

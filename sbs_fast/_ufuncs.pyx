@@ -2,6 +2,9 @@
 """NumPy ufuncs over the core's vector formulas. `sbs_fast.gumbel` documents them."""
 
 cimport numpy as np
+from cpython.pycapsule cimport PyCapsule_GetPointer
+
+from sbs_fast._core import MAP_GUMBEL
 
 
 cdef extern from "<fenv.h>" nogil:
@@ -10,7 +13,7 @@ cdef extern from "<fenv.h>" nogil:
     int feclearexcept(int)
 
 
-cdef extern from "simd/dispatch.hpp" namespace "sbs" nogil:
+cdef extern from "simd/kernels.hpp" namespace "sbs" nogil:
     cdef enum class GumbelFunction:
         cdf
         inverse_cdf
@@ -22,11 +25,7 @@ cdef extern from "simd/dispatch.hpp" namespace "sbs" nogil:
         const double* values
         size_t step
 
-    cppclass Kernels:
-        void map_gumbel(GumbelFunction, Operand, Operand, Operand, size_t, double*) const
-
-    const Kernels& kernels()
-    void choose_kernels() except +
+    ctypedef void (*MapGumbel)(GumbelFunction, Operand, Operand, Operand, size_t, double*)
 
 cdef enum:
     LINE = 16
@@ -38,8 +37,8 @@ cdef struct Formula:
 
 np.import_array()
 np.import_ufunc()
-choose_kernels()
 
+cdef MapGumbel map_gumbel = <MapGumbel>PyCapsule_GetPointer(MAP_GUMBEL, "MapGumbel")
 cdef Formula[5] formulas
 cdef void* formula_addresses[5]
 cdef char[4] doubles = [np.NPY_DOUBLE, np.NPY_DOUBLE, np.NPY_DOUBLE, np.NPY_DOUBLE]
@@ -87,9 +86,7 @@ cdef void loop(char** arrays, np.npy_intp* shape, np.npy_intp* strides, void* da
             )
         out = arrays[formula.inputs] + start * out_stride
         results = <double*>out if is_whole_lines(out_stride, count) else out_buffer
-        kernels().map_gumbel(
-            formula.function, operands[0], operands[1], operands[2], count, results
-        )
+        map_gumbel(formula.function, operands[0], operands[1], operands[2], count, results)
         if results != <double*>out:
             for i in range(count):
                 (<double*>(out + i * out_stride))[0] = results[i]

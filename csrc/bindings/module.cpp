@@ -14,6 +14,9 @@ PYBIND11_MODULE(_core, module, pybind11::mod_gil_not_used()) {
     for (const Kernels* supported : supported_kernels()) names.emplace_back(supported->name);
     return names;
   });
+  // For _ufuncs, which would otherwise link a second copy of every kernel.
+  module.attr("MAP_GUMBEL") =
+      py::capsule(reinterpret_cast<void*>(kernels().map_gumbel), "MapGumbel");
   module.def("usable_cpus", usable_cpus);
   module.attr("MOST_THREADS") = Workers::kMostThreads;
   module.def(

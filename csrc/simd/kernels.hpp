@@ -136,6 +136,10 @@ struct Operand {
   std::size_t step = 1;  // or 0, for one line that repeats a single value
 };
 
+// The function of three operands. They and `out`, which may be the first, are whole lines.
+using MapGumbel = void (*)(GumbelFunction, Operand, Operand, Operand, std::size_t count,
+                           double* out);
+
 // A sample without replacement, dead ends included.
 struct DrawnSet {
   std::size_t count;
@@ -205,8 +209,7 @@ struct Kernels {
   // The same for each of the tiles that the band was gathered from.
   void (*tile_masses_from)(const Band&, double pivot, std::size_t tiles, double* masses);
 
-  // The function of three operands. They and `out`, which may be the first, are whole lines.
-  void (*map_gumbel)(GumbelFunction, Operand, Operand, Operand, std::size_t count, double* out);
+  MapGumbel map_gumbel;
   // `room` holds a line for each draw.
   void (*average_over_thresholds)(const DrawnSet&, double* room);
   // Each value's logarithm. `out` has room for whole lines.
