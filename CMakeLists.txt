@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.26)
 project(sbs_fast LANGUAGES CXX)
 
 set(SBS_SANITIZE "" CACHE STRING "A value for -fsanitize, such as address,undefined or thread")
+option(SBS_UNITY "Compile the sources in a few large units" ON)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -13,8 +14,10 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 add_compile_options(-Wall -Wextra -Wno-psabi -ffp-contract=off -fno-math-errno)
 # Merged scalar loads and stores defeat store forwarding, which makes short rows wait in line.
 add_compile_options(-fno-tree-slp-vectorize)
+# GCC mistakes a source file that is part of a larger unit for a header.
+add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>")
 if(SBS_SANITIZE)
-  add_compile_options(-fsanitize=${SBS_SANITIZE} -fno-sanitize-recover=all -g1)
+  add_compile_options(-fsanitize=${SBS_SANITIZE} -fno-sanitize-recover=all -g1 -O1)
   add_compile_definitions(_GLIBCXX_ASSERTIONS SBS_SANITIZED)
   add_link_options(-fsanitize=${SBS_SANITIZE})
 endif()
@@ -33,10 +36,21 @@ execute_process(
 include_directories(csrc sbs_fast/include)
 include_directories(SYSTEM "${xsimd_include}")
 
-file(GLOB core_sources CONFIGURE_DEPENDS
-  csrc/threads/*.cpp csrc/sampling/*.cpp csrc/tree/*.cpp csrc/constraints/*.cpp csrc/search/*.cpp
-  csrc/batch/*.cpp csrc/flat/*.cpp csrc/attention/*.cpp)
-add_library(sbs STATIC csrc/simd/dispatch.cpp ${core_sources})
+# Compiles the sources of some folders as one unit, since parsing headers is most of a file's cost.
+# A few such units keep several cores busy, and an edit compiles only its own.
+function(add_unit target name)
+  list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
+  file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+  target_sources(${target} PRIVATE ${sources})
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${name})
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${SBS_UNITY} UNITY_BUILD_MODE GROUP)
+endfunction()
+
+add_library(sbs STATIC csrc/simd/dispatch.cpp)
+# The merges inline all that they can see, so the rows stay out of their unit.
+add_unit(sbs rows csrc/threads csrc/sampling csrc/tree csrc/constraints csrc/attention)
+add_unit(sbs search csrc/search)
+add_unit(sbs batch csrc/batch csrc/flat)
 find_package(Threads REQUIRED)
 target_link_libraries(sbs PUBLIC Threads::Threads)
 
@@ -66,8 +80,9 @@ else()
   message(FATAL_ERROR "sbs_fast runs on x86-64 and 64-bit Arm, not on ${CMAKE_SYSTEM_PROCESSOR}")
 endif()
 
-file(GLOB test_sources CONFIGURE_DEPENDS tests/native/*.cpp)
-add_executable(native_tests EXCLUDE_FROM_ALL ${test_sources})
+add_executable(native_tests EXCLUDE_FROM_ALL)
+add_unit(native_tests tests tests/native)
+target_compile_options(native_tests PRIVATE -O1)
 target_link_libraries(native_tests PRIVATE sbs)
 
 if(NOT SKBUILD)
@@ -75,8 +90,8 @@ if(NOT SKBUILD)
 endif()
 
 find_package(pybind11 CONFIG REQUIRED)
-file(GLOB binding_sources CONFIGURE_DEPENDS csrc/bindings/*.cpp)
-pybind11_add_module(_core NO_EXTRAS ${binding_sources})
+pybind11_add_module(_core NO_EXTRAS)
+add_unit(_core bindings csrc/bindings)
 target_link_libraries(_core PRIVATE sbs Python::NumPy)
 
 include(UseCython)

@@ -5,8 +5,6 @@
 namespace sbs {
 namespace {
 
-using Starts = DenseArray<std::int64_t>;
-
 std::shared_ptr<Search> start_round(AdaptiveRounds& rounds, const Inputs& inputs,
                                     const DenseArray<std::uint32_t>& tokens, const Starts& bounds) {
   const auto starts = checked_starts(bounds, tokens);

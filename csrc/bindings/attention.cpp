@@ -42,8 +42,8 @@ Attention::Matrix view(const DenseArray<float>& matrix, std::size_t first_column
   return {matrix.data() + first_column, rows, columns - first_column, columns};
 }
 
-void store(Attention& self, std::size_t layer, const HeldPlan& held,
-           const DenseArray<float>& matrix, std::size_t first_column) {
+void store_keys_and_values(Attention& self, std::size_t layer, const HeldPlan& held,
+                           const DenseArray<float>& matrix, std::size_t first_column) {
   const Attention::Matrix keys_and_values = view(matrix, first_column);
   const CoreCall call(0);
   self.store(layer, held.plan, keys_and_values);
@@ -85,7 +85,7 @@ void bind_attention(py::module_& module) {
            "scales"_a, "windows"_a, "frequencies"_a, "bias"_a, "halved"_a, "threads"_a)
       .def("no_slots", &Attention::no_slots)
       .def("plan", make_plan, "rows"_a, "sources"_a = py::none())
-      .def("store", store, "layer"_a, "plan"_a, "matrix"_a, "first_column"_a)
+      .def("store", store_keys_and_values, "layer"_a, "plan"_a, "matrix"_a, "first_column"_a)
       .def("attend", attend, "layer"_a, "plan"_a, "matrix"_a)
       .def_property_readonly("slot_bytes",
                              [](const Attention& self) { return self.pool().slot_bytes(); })

@@ -21,6 +21,7 @@ using namespace py::literals;
 
 template <class T>
 using DenseArray = py::array_t<T, py::array::c_style | py::array::forcecast>;
+using Starts = DenseArray<std::int64_t>;
 
 inline void require(bool condition, const char* message) {
   if (!condition) throw std::invalid_argument(message);

@@ -6,7 +6,6 @@
 namespace sbs {
 namespace {
 
-using Starts = DenseArray<std::int64_t>;
 using Doubles = DenseArray<double>;
 using Output = py::array_t<double, py::array::c_style>;
 

@@ -16,7 +16,7 @@ constexpr std::size_t kPadding = 3;
 constexpr std::size_t kMostNodes = 0xffffffff;
 constexpr std::uint32_t kHighestToken = 0x7ffffffe;
 
-void require_intact(bool condition) {
+void require_intact_trie(bool condition) {
   if (!condition) throw std::invalid_argument("the trie's data is damaged");
 }
 
@@ -122,24 +122,25 @@ class Builder {
 }  // namespace
 
 Trie Trie::build(std::span<const std::uint32_t> tokens, std::span<const std::int64_t> starts) {
-  require_intact(starts.size() > 1 && starts.size() <= kMostNodes && starts.front() == 0 &&
-                 starts.back() == std::ssize(tokens) &&
-                 std::ranges::adjacent_find(starts, std::greater_equal{}) == starts.end());
+  require_intact_trie(starts.size() > 1 && starts.size() <= kMostNodes && starts.front() == 0 &&
+                      starts.back() == std::ssize(tokens) &&
+                      std::ranges::adjacent_find(starts, std::greater_equal{}) == starts.end());
   return Trie(Builder(tokens, starts).build());
 }
 
 Trie::Trie(Storage storage) : storage_(std::move(storage)) {
   const auto& [first_child, tokens, width, positions] = storage_;
-  require_intact(width >= 1 && width <= 4 && first_child.size() > 1 && first_child.front() == 1 &&
-                 tokens.size() == first_child.back() * width + kPadding &&
-                 first_child.size() <= first_child.back() && std::ranges::is_sorted(first_child));
+  require_intact_trie(
+      width >= 1 && width <= 4 && first_child.size() > 1 && first_child.front() == 1 &&
+      tokens.size() == first_child.back() * width + kPadding &&
+      first_child.size() <= first_child.back() && std::ranges::is_sorted(first_child));
   for (std::size_t node = 0; node < first_child.size(); ++node) {
-    require_intact(first_child[node] > node);
+    require_intact_trie(first_child[node] > node);
   }
   token_mask_ = 0xffffffff >> 8 * (4 - width);
   survey();
-  require_intact(positions.size() ==
-                 std::reduce(leaves_by_length_.begin(), leaves_by_length_.end()));
+  require_intact_trie(positions.size() ==
+                      std::reduce(leaves_by_length_.begin(), leaves_by_length_.end()));
 }
 
 void Trie::survey() {
@@ -151,8 +152,8 @@ void Trie::survey() {
     for (Node parent = static_cast<Node>(begin); parent < end; ++parent) {
       for (std::uint32_t index = 0; index < child_count(parent); ++index) {
         const Node node = child(parent, index);
-        require_intact(token(node) <= kHighestToken &&
-                       (index == 0 || token(node - 1) < token(node)));
+        require_intact_trie(token(node) <= kHighestToken &&
+                            (index == 0 || token(node - 1) < token(node)));
         highest = std::max(highest, token(node));
         const bool is_leaf = child_count(node) == 0;
         (is_leaf ? last : inner).add(token(node));

@@ -81,10 +81,10 @@ std::span<const Ranked> select_perturbed(const PerturbedRow& row, std::size_t k,
 }
 
 // One call's draws.
-class Draws {
+class TopKSampler {
  public:
-  Draws(const Matrix& matrix, std::size_t k, double temperature, std::uint64_t seed,
-        std::int64_t* indices, double* gumbels, Team& team)
+  TopKSampler(const Matrix& matrix, std::size_t k, double temperature, std::uint64_t seed,
+              std::int64_t* indices, double* gumbels, Team& team)
       : logits_(matrix.logits),
         k_(k),
         drawn_(std::min<std::size_t>(k, matrix.logits.first.size)),
@@ -183,12 +183,12 @@ class Draws {
 
 void gumbel_top_k(const Matrix& matrix, std::size_t k, double temperature, std::uint64_t seed,
                   std::int64_t* indices, double* gumbels, Team& team) {
-  const Draws draws(matrix, k, temperature, seed, indices, gumbels, team);
+  const TopKSampler draws(matrix, k, temperature, seed, indices, gumbels, team);
   const std::size_t size = matrix.logits.first.size;
   if (size > 0 && size <= kLongestSummedAcross) {
-    for_blocks(matrix, k, team, std::bind_front(&Draws::from_block, &draws));
+    for_blocks(matrix, k, team, std::bind_front(&TopKSampler::from_block, &draws));
   } else {
-    for_rows(matrix, k, team, std::bind_front(&Draws::from_row, &draws));
+    for_rows(matrix, k, team, std::bind_front(&TopKSampler::from_row, &draws));
   }
 }
 

@@ -8,15 +8,16 @@ namespace {
 static_assert(int(Status::finished) == 1 && int(Status::cut_off) == 2 && int(Status::dead_end) == 3,
               "saved samplers hold these numbers");
 
-void require_intact(bool condition) {
+void require_intact_draws(bool condition) {
   if (!condition) throw std::invalid_argument("the sampler's data is damaged");
 }
 
 template <class... Columns>
 void check_starts(const std::vector<std::int64_t>& starts, std::size_t inputs,
                   const Columns&... columns) {
-  require_intact(starts.size() == inputs + 1 && starts.front() == 0 &&
-                 std::ranges::is_sorted(starts) && ((starts.back() == std::ssize(columns)) && ...));
+  require_intact_draws(starts.size() == inputs + 1 && starts.front() == 0 &&
+                       std::ranges::is_sorted(starts) &&
+                       ((starts.back() == std::ssize(columns)) && ...));
 }
 
 // Checks that one input's columns are a tree that rounds of search could have left. A model that
@@ -31,7 +32,8 @@ class TreeCheck {
         nodes_(in.node_starts[input + 1] - first_) {}
 
   void run() {
-    require_intact(!nodes_.empty() && in_.parents[first_] == kNoNode && in_.tokens[first_] == -1);
+    require_intact_draws(!nodes_.empty() && in_.parents[first_] == kNoNode &&
+                         in_.tokens[first_] == -1);
     follow_edges();
     follow_leaves();
     for (std::size_t id = 0; id < nodes_.size(); ++id) check_node(nodes_[id], first_ + id);
@@ -51,41 +53,41 @@ class TreeCheck {
       const auto& [parent, token] =
           edges.emplace_back(in_.parents[first_ + id], in_.tokens[first_ + id]);
       const double log_prob = in_.token_log_probs[first_ + id];
-      require_intact(parent < id && token >= 0 && log_prob <= kRounding);
+      require_intact_draws(parent < id && token >= 0 && log_prob <= kRounding);
       nodes_[id].log_prob = nodes_[parent].log_prob + log_prob;
       nodes_[parent].has_children = true;
     }
     std::ranges::sort(edges);
-    require_intact(std::ranges::adjacent_find(edges) == edges.end());
+    require_intact_draws(std::ranges::adjacent_find(edges) == edges.end());
   }
 
   // A dead end can be met again, when a token above what it had left is masked later.
   void follow_leaves() {
     for (std::size_t row = first_leaf_; row < leaf_end_; ++row) {
       const std::uint8_t ending = in_.endings[row];
-      require_intact(in_.leaf_nodes[row] < nodes_.size() && ending >= 1 && ending <= 3);
+      require_intact_draws(in_.leaf_nodes[row] < nodes_.size() && ending >= 1 && ending <= 3);
       Facts& node = nodes_[in_.leaf_nodes[row]];
-      require_intact(!node.is_sequence);
+      require_intact_draws(!node.is_sequence);
       node.is_leaf = true;
       node.is_sequence = Status(ending) != Status::dead_end;
       const double log_prob = in_.log_probs[row];
-      require_intact(log_prob < kInfinity && std::isfinite(in_.gumbels[row]) &&
-                     std::isfinite(in_.masses[row]) && in_.masses[row] >= 0);
-      require_intact(!node.is_sequence ||
-                     std::abs(log_prob - node.log_prob) <= kRounding * (1 - node.log_prob));
+      require_intact_draws(log_prob < kInfinity && std::isfinite(in_.gumbels[row]) &&
+                           std::isfinite(in_.masses[row]) && in_.masses[row] >= 0);
+      require_intact_draws(!node.is_sequence ||
+                           std::abs(log_prob - node.log_prob) <= kRounding * (1 - node.log_prob));
     }
   }
 
   void check_node(const Facts& node, std::size_t row) const {
     const double gumbel = in_.next_gumbels[row], share = in_.next_shares[row];
-    require_intact(gumbel < kInfinity && share >= 0 && share <= 1 + kRounding);
-    require_intact(node.is_leaf ? gumbel == -kInfinity && share == 0
-                                : node.has_children || row == first_);
+    require_intact_draws(gumbel < kInfinity && share >= 0 && share <= 1 + kRounding);
+    require_intact_draws(node.is_leaf ? gumbel == -kInfinity && share == 0
+                                      : node.has_children || row == first_);
     const bool may_be_closed = node.is_leaf && node.has_children;
-    require_intact(in_.closed[row] <= may_be_closed &&
-                   in_.closed[row] >= (may_be_closed && node.is_sequence));
+    require_intact_draws(in_.closed[row] <= may_be_closed &&
+                         in_.closed[row] >= (may_be_closed && node.is_sequence));
     if (in_.tokens[row] == static_cast<std::int32_t>(kForbidden))
-      require_intact(!node.has_children && !node.is_sequence);
+      require_intact_draws(!node.has_children && !node.is_sequence);
   }
 
   const StoredDraws& in_;
@@ -99,7 +101,7 @@ void StoredDraws::check(std::size_t inputs) const {
   check_starts(node_starts, inputs, parents, tokens, token_log_probs, next_gumbels, next_shares,
                closed);
   check_starts(leaf_starts, inputs, leaf_nodes, endings, gumbels, log_probs, masses);
-  require_intact(changed.size() == inputs);
+  require_intact_draws(changed.size() == inputs);
   for (std::size_t input = 0; input < inputs; ++input) TreeCheck(*this, input).run();
 }
 

@@ -8,15 +8,15 @@ namespace {
 
 using namespace sbs;
 
-const Softmax softmax{.floor = -6, .temperature = 0.7, .inverse_temperature = 1 / 0.7};
+const Softmax kSoftmax{.floor = -6, .temperature = 0.7, .inverse_temperature = 1 / 0.7};
 
 // Each row ends where its memory does, so that a sanitizer sees any read past it.
 template <class Real>
-struct Rows {
+struct RandomRows {
   std::vector<std::vector<Real>> values;
   std::vector<ShortRow> rows;
 
-  Rows(std::size_t count, std::size_t longest, bool is_ragged) {
+  RandomRows(std::size_t count, std::size_t longest, bool is_ragged) {
     std::mt19937 random(static_cast<unsigned>(count + longest));
     std::normal_distribution<Real> normal(0, 3);
     for (std::size_t r = 0; r < count; ++r) {
@@ -25,7 +25,7 @@ struct Rows {
         value = random() % 6 ? std::round(8 * normal(random)) / 8 : -HUGE_VALF;
       row[random() % row.size()] = 1;
       const DType dtype = sizeof(Real) == 4 ? DType::float32 : DType::float64;
-      rows.push_back({{row.data(), row.size(), dtype}, &softmax, nullptr});
+      rows.push_back({{row.data(), row.size(), dtype}, &kSoftmax, nullptr});
     }
   }
 };
@@ -35,8 +35,8 @@ void for_rows(bool may_be_ragged, const Check& check) {
   for (const std::size_t count : {1, 7, 16, 33, 64}) {
     for (const std::size_t size : {1, 3, 16, 17, 100, 128, 129, 256}) {
       for (const bool is_ragged : {false, may_be_ragged}) {
-        check(Rows<float>(count, size, is_ragged).rows);
-        check(Rows<double>(count, size, is_ragged).rows);
+        check(RandomRows<float>(count, size, is_ragged).rows);
+        check(RandomRows<double>(count, size, is_ragged).rows);
       }
     }
   }
@@ -46,7 +46,7 @@ void for_rows(bool may_be_ragged, const Check& check) {
 std::vector<double> ranked_logits(Values row) {
   std::vector<double> logits;
   for (std::size_t i = 0; i < row.size; ++i) {
-    if (row[i] >= softmax.floor) logits.push_back(row[i]);
+    if (row[i] >= kSoftmax.floor) logits.push_back(row[i]);
   }
   std::ranges::sort(logits, std::greater{});
   return logits;
@@ -54,7 +54,7 @@ std::vector<double> ranked_logits(Values row) {
 
 double total_weight(std::span<const double> ranked) {
   double total = 0;
-  for (const double logit : ranked) total += std::exp((logit - ranked[0]) / softmax.temperature);
+  for (const double logit : ranked) total += std::exp((logit - ranked[0]) / kSoftmax.temperature);
   return total;
 }
 
@@ -71,8 +71,8 @@ TEST(lanes_draw_what_a_stream_by_itself_does) {
       lanes.parent_log_prob[r] = -0.5 * r;
       lanes.gumbel[r] = lanes.parent_log_prob[r] + r % 5;
       lanes.bar[r] = lanes.gumbel[r] - 1 - r % 3;
-      alone[r].sampler.row.reset(rows[r].logits, softmax.floor);
-      alone[r].sampler.open(softmax, {}, scratch, workers);
+      alone[r].sampler.row.reset(rows[r].logits, kSoftmax.floor);
+      alone[r].sampler.open(kSoftmax, {}, scratch, workers);
       alone[r].start(lanes.parent_log_prob[r], lanes.noise[r], lanes.gumbel[r]);
     }
     for (int draw = 0; draw < 5; ++draw) {
@@ -129,7 +129,7 @@ TEST(cut) {
       keep_from(kept[count - 1]);
       const auto reaches = [&](double logit) { return logit >= cuts[r].floor; };
       CHECK(std::ranges::count_if(ranked_logits(rows[r].logits), reaches) == std::ssize(kept));
-      CHECK(cuts[r].max == kept[0] && cuts[r].floor >= softmax.floor);
+      CHECK(cuts[r].max == kept[0] && cuts[r].floor >= kSoftmax.floor);
     }
   });
 }
@@ -151,9 +151,9 @@ TEST(scan_count_sift_and_podiums) {
       std::uint32_t reached = 0;
       for (std::uint32_t i = 0; i < size; ++i) {
         const double logit = rows[r].logits[i];
-        scores[r].push_back(logit < softmax.floor
+        scores[r].push_back(logit < kSoftmax.floor
                                 ? -kInfinity
-                                : (logit - max[r]) / softmax.temperature + offsets[r]);
+                                : (logit - max[r]) / kSoftmax.temperature + offsets[r]);
         if (scores[r][i] < kBar) continue;
         reaching.push_back(r * kTile + i);
         reached |= 1 << i % kLine;
