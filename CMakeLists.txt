@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.26)
 project(sbs_fast LANGUAGES CXX)
 
 set(SBS_SANITIZE "" CACHE STRING "A value for -fsanitize, such as address,undefined or thread")
+set(SBS_INSTRUCTION_SETS ".*" CACHE STRING "A pattern for the sets to build, such as avx2|sse2")
 option(SBS_UNITY "Compile the sources in a few large units" ON)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -46,7 +47,7 @@ function(add_unit target name)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${SBS_UNITY} UNITY_BUILD_MODE GROUP)
 endfunction()
 
-add_library(sbs STATIC csrc/simd/dispatch.cpp)
+add_library(sbs STATIC csrc/simd/dispatch.cpp csrc/simd/instruction_sets.cpp)
 # The merges inline all that they can see, so the rows stay out of their unit.
 add_unit(sbs rows csrc/threads csrc/sampling csrc/tree csrc/constraints csrc/attention)
 add_unit(sbs search csrc/search)
@@ -54,31 +55,44 @@ add_unit(sbs batch csrc/batch csrc/flat)
 find_package(Threads REQUIRED)
 target_link_libraries(sbs PUBLIC Threads::Threads)
 
-# Always optimised: an inline function left as a call could be shared with baseline code.
-function(add_instruction_set name)
-  add_library(kernels_${name} OBJECT csrc/simd/kernels.cpp csrc/simd/short_rows.cpp)
-  target_compile_definitions(kernels_${name} PRIVATE
-    SBS_ISA_${name} SBS_ISA_NAME="${name}" SBS_KERNELS=${name}_kernels
-    SBS_SHORT_ROW_KERNELS=${name}_short_row_kernels)
-  # GCC 12 warns about its own AVX-512 headers, and turns loads of a line into a slow memcpy.
-  target_compile_options(kernels_${name} PRIVATE -O3 ${ARGN}
-    "$<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized;-Wno-maybe-uninitialized;-fno-tree-loop-distribute-patterns>")
-  if(SBS_SANITIZE)  # checks of every temporary register would take many minutes to compile
-    target_compile_options(kernels_${name} PRIVATE
-      -fno-sanitize-address-use-after-scope -fno-sanitize=null,alignment,pointer-overflow,object-size)
-  endif()
-  target_sources(sbs PRIVATE $<TARGET_OBJECTS:kernels_${name}>)
+# Compiles the sources for each instruction set. They define a table such as `avx2_${table}`.
+function(add_kernels target table)
+  foreach(name ${instruction_sets})
+    set(objects ${table}_${name})
+    add_library(${objects} OBJECT ${ARGN})
+    target_compile_definitions(${objects} PRIVATE
+      SBS_ISA_${name} SBS_ISA_NAME="${name}" SBS_KERNELS=${name}_${table}
+      SBS_SHORT_ROW_KERNELS=${name}_short_row_${table})
+    # Always optimised: an inline function left as a call could be shared with baseline code.
+    # GCC 12 warns about its own AVX-512 headers, and turns loads of a line into a slow memcpy.
+    target_compile_options(${objects} PRIVATE -O3 ${${name}_flags}
+      "$<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized;-Wno-maybe-uninitialized;-fno-tree-loop-distribute-patterns>")
+    if(SBS_SANITIZE)  # checks of every temporary register would take many minutes to compile
+      target_compile_options(${objects} PRIVATE
+        -fno-sanitize-address-use-after-scope -fno-sanitize=null,alignment,pointer-overflow,object-size)
+    endif()
+    target_sources(${target} PRIVATE $<TARGET_OBJECTS:${objects}>)
+  endforeach()
+  list(TRANSFORM instruction_sets APPEND _${table} OUTPUT_VARIABLE tables)
+  list(JOIN tables , tables)
+  target_compile_definitions(${target} PRIVATE SBS_KERNEL_TABLES=${tables})
 endfunction()
 
+set(avx512_flags -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl -mfma -mf16c)
+set(avx2_flags -mavx2 -mfma -mf16c)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_instruction_set(avx512 -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl -mfma -mf16c)
-  add_instruction_set(avx2 -mavx2 -mfma -mf16c)
-  add_instruction_set(sse2)
+  set(instruction_sets avx512 avx2 sse2)  # fastest first
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  add_instruction_set(neon)
+  set(instruction_sets neon)
 else()
   message(FATAL_ERROR "sbs_fast runs on x86-64 and 64-bit Arm, not on ${CMAKE_SYSTEM_PROCESSOR}")
 endif()
+list(FILTER instruction_sets INCLUDE REGEX "^(${SBS_INSTRUCTION_SETS})$")
+if(NOT instruction_sets)
+  message(FATAL_ERROR "${CMAKE_SYSTEM_PROCESSOR} has no instruction set ${SBS_INSTRUCTION_SETS}")
+endif()
+
+add_kernels(sbs kernels csrc/simd/kernels.cpp csrc/simd/short_rows.cpp)
 
 add_executable(native_tests EXCLUDE_FROM_ALL)
 add_unit(native_tests tests tests/native)

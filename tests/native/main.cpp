@@ -32,5 +32,5 @@ int main() {
       }
     }
   }
-  return failures > 0 || tests().empty();
+  return failures > 0 || tests().empty() || sbs::supported_kernels().empty();
 }
