@@ -4,6 +4,7 @@
 // is taken in an order that depends on neither the block's shape nor a query's place in it.
 #pragma once
 
+#include "simd/kernels.hpp"
 #include "simd/weigher.hpp"
 
 namespace sbs {

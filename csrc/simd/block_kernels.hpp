@@ -3,6 +3,7 @@
 #pragma once
 
 #include "simd/across.hpp"
+#include "simd/kernels.hpp"
 
 namespace sbs {
 namespace {

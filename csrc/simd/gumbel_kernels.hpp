@@ -2,6 +2,7 @@
 #pragma once
 
 #include "simd/formulas.hpp"
+#include "simd/kernels.hpp"
 #include "simd/loads.hpp"
 #include "simd/vector_math.hpp"
 

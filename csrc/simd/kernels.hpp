@@ -7,11 +7,10 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "simd/values.hpp"
+#include "simd/softmax.hpp"
 
 namespace sbs {
 
-inline constexpr std::size_t kLine = 16;
 inline constexpr std::size_t kTile = kLine * kLine;
 inline constexpr std::size_t kMostRanked = 64;
 inline constexpr std::uint32_t kMostGraded = 4096;
@@ -23,30 +22,6 @@ inline constexpr double kTileReach = 340;
 // reaching it, and likewise for min_p, so that round probabilities are cut where they should be.
 template <class Real>
 inline constexpr double kRoundingOfSums = 2 * std::numeric_limits<Real>::epsilon();
-
-constexpr std::size_t divide_up(std::size_t count, std::size_t unit) {
-  return (count + unit - 1) / unit;
-}
-
-// Turns logits into weights: exp((logit - max) / temperature), or 0 below the floor.
-struct Softmax {
-  double floor = std::numeric_limits<double>::lowest();
-  double temperature = 1;
-  double inverse_temperature = 1;
-
-  Softmax with_floor(double lowest) const { return {lowest, temperature, inverse_temperature}; }
-
-  // Whether floats can hold the temperature and its inverse.
-  [[gnu::always_inline]] bool is_moderate() const {
-    return temperature > 1e-30 && temperature < 1e30;
-  }
-};
-
-// T is a number or a vector.
-template <class T>
-[[gnu::always_inline]] inline T log_softmax(T logit, T max, T inverse_temperature, T log_total) {
-  return (logit - max) * inverse_temperature - log_total;
-}
 
 // Bit c of entry l is set when the value in line l, column c of a tile has been taken.
 using TakenLines = const std::uint16_t*;

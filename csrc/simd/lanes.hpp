@@ -1,4 +1,4 @@
-// Operations on one register of the instruction set that kernels.cpp is being compiled for.
+// Operations on one register of the instruction set that a kernel file is being compiled for.
 //
 // Everything in the kernels has internal linkage and calls no inline function that is not forced
 // inline: the linker could otherwise give baseline code a copy built with AVX-512.
@@ -8,7 +8,7 @@
 #include <type_traits>
 #include <xsimd/xsimd.hpp>
 
-#include "simd/kernels.hpp"
+#include "simd/values.hpp"
 
 namespace sbs {
 namespace {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "simd/line.hpp"
+#include "simd/softmax.hpp"
 
 namespace sbs {
 namespace {

@@ -1,6 +1,7 @@
 // Kernels that give each token a Gumbel of its own. kernels.hpp says what each one does.
 #pragma once
 
+#include "simd/kernels.hpp"
 #include "simd/noise.hpp"
 #include "simd/vector_math.hpp"
 #include "simd/weigher.hpp"

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "simd/compress.hpp"
+#include "simd/kernels.hpp"
 #include "simd/weigher.hpp"
 
 namespace sbs {

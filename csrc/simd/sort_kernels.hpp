@@ -4,6 +4,7 @@
 #include <bit>
 #include <utility>
 
+#include "simd/kernels.hpp"
 #include "simd/loads.hpp"
 
 namespace sbs {

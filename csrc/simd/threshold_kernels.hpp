@@ -5,6 +5,7 @@
 // log-concave, so the trapezoid rule converges geometrically, and can stop where it has faded.
 #pragma once
 
+#include "simd/kernels.hpp"
 #include "simd/loads.hpp"
 #include "simd/vector_math.hpp"
 

@@ -1,6 +1,7 @@
 // The steps of weighing one tile and picking from it, for one row or for one in each lane.
 #pragma once
 
+#include "simd/kernels.hpp"
 #include "simd/weigher.hpp"
 
 namespace sbs {

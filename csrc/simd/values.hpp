@@ -11,6 +11,13 @@ namespace sbs {
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 inline constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
+// The values in a line: the unit that kernels work in, whatever the vector width.
+inline constexpr std::size_t kLine = 16;
+
+constexpr std::size_t divide_up(std::size_t count, std::size_t unit) {
+  return (count + unit - 1) / unit;
+}
+
 enum class DType : std::uint32_t { float16, bfloat16, float32, float64 };
 
 constexpr std::size_t item_size(DType dtype) {
