@@ -47,10 +47,11 @@ function(add_unit target name)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${SBS_UNITY} UNITY_BUILD_MODE GROUP)
 endfunction()
 
-add_library(sbs STATIC csrc/simd/dispatch.cpp csrc/simd/instruction_sets.cpp)
+add_library(sbs STATIC csrc/simd/search/dispatch.cpp csrc/simd/instruction_sets.cpp)
 # The merges inline all that they can see, so the rows stay out of their unit.
-add_unit(sbs rows csrc/threads csrc/sampling csrc/tree csrc/constraints csrc/attention)
+add_unit(sbs rows csrc/base csrc/rows csrc/tree csrc/constraints csrc/model)
 add_unit(sbs search csrc/search)
+add_unit(sbs fast csrc/search/fast)
 add_unit(sbs batch csrc/batch csrc/flat)
 find_package(Threads REQUIRED)
 target_link_libraries(sbs PUBLIC Threads::Threads)
@@ -92,7 +93,7 @@ if(NOT instruction_sets)
   message(FATAL_ERROR "${CMAKE_SYSTEM_PROCESSOR} has no instruction set ${SBS_INSTRUCTION_SETS}")
 endif()
 
-add_kernels(sbs kernels csrc/simd/kernels.cpp csrc/simd/short_rows.cpp)
+add_kernels(sbs kernels csrc/simd/search/kernels.cpp csrc/simd/search/short_rows.cpp)
 
 add_executable(native_tests EXCLUDE_FROM_ALL)
 add_unit(native_tests tests tests/native)

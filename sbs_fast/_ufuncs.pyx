@@ -13,7 +13,7 @@ cdef extern from "<fenv.h>" nogil:
     int feclearexcept(int)
 
 
-cdef extern from "simd/kernels.hpp" namespace "sbs" nogil:
+cdef extern from "simd/search/kernels.hpp" namespace "sbs" nogil:
     cdef enum class GumbelFunction:
         cdf
         inverse_cdf

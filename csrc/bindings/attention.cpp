@@ -1,5 +1,5 @@
 // The caller runs one call of an attention at a time.
-#include "attention/attention.hpp"
+#include "model/attention.hpp"
 
 #include "bindings/bindings.hpp"
 

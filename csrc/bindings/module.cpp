@@ -1,7 +1,7 @@
+#include "base/workers.hpp"
 #include "bindings/bindings.hpp"
-#include "simd/dispatch.hpp"
 #include "simd/noise.hpp"
-#include "threads/workers.hpp"
+#include "simd/search/dispatch.hpp"
 
 PYBIND11_MODULE(_core, module, pybind11::mod_gil_not_used()) {
   using namespace sbs;

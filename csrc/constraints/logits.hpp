@@ -4,7 +4,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "sampling/tiles.hpp"
+#include "rows/tiles.hpp"
 
 namespace sbs {
 

@@ -7,8 +7,8 @@
 
 #include "constraints/penalties.hpp"
 #include "constraints/trie_view.hpp"
-#include "sampling/masks.hpp"
-#include "sampling/truncation.hpp"
+#include "rows/masks.hpp"
+#include "rows/truncation.hpp"
 
 namespace sbs {
 

@@ -3,7 +3,7 @@
 
 #include "constraints/logits.hpp"
 #include "constraints/rules.hpp"
-#include "sampling/shaped_row.hpp"
+#include "rows/shaped_row.hpp"
 #include "tree/adaptive_tree.hpp"
 #include "tree/prefixes.hpp"
 

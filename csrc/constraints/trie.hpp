@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "sampling/buffer.hpp"
+#include "base/buffer.hpp"
 #include "simd/values.hpp"
 
 namespace sbs {

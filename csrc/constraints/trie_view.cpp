@@ -4,7 +4,7 @@
 #include <numeric>
 #include <utility>
 
-#include "sampling/sorter.hpp"
+#include "rows/sorter.hpp"
 
 namespace sbs {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "sampling/buffer.hpp"
-#include "simd/dispatch.hpp"
+#include "base/buffer.hpp"
+#include "simd/search/dispatch.hpp"
 
 namespace sbs {
 

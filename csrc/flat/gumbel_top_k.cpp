@@ -2,7 +2,7 @@
 #include <functional>
 
 #include "flat/rows.hpp"
-#include "sampling/perturbed_row.hpp"
+#include "rows/perturbed_row.hpp"
 
 namespace sbs {
 namespace {

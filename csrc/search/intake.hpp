@@ -1,8 +1,8 @@
 // One beam's step of beam search: which children go on, which are candidates, and when to stop.
 #pragma once
 
+#include "search/fast/sieve.hpp"
 #include "search/likeliest.hpp"
-#include "search/sieve.hpp"
 
 namespace sbs {
 

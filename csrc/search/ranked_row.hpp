@@ -2,7 +2,7 @@
 #pragma once
 
 #include "constraints/shaper.hpp"
-#include "sampling/row_ranker.hpp"
+#include "rows/row_ranker.hpp"
 
 namespace sbs {
 

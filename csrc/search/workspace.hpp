@@ -5,13 +5,13 @@
 #include <vector>
 
 #include "constraints/shaper.hpp"
-#include "sampling/child_stream.hpp"
-#include "sampling/perturbed_row.hpp"
+#include "rows/child_stream.hpp"
+#include "rows/perturbed_row.hpp"
+#include "search/fast/heirs.hpp"
+#include "search/fast/sieve.hpp"
+#include "search/fast/waves.hpp"
 #include "search/heap.hpp"
-#include "search/heirs.hpp"
 #include "search/ranked_row.hpp"
-#include "search/sieve.hpp"
-#include "search/waves.hpp"
 
 namespace sbs {
 

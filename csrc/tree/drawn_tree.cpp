@@ -1,6 +1,6 @@
 #include "tree/drawn_tree.hpp"
 
-#include "sampling/child_stream.hpp"
+#include "rows/child_stream.hpp"
 #include "tree/survivors.hpp"
 
 namespace sbs {

@@ -4,7 +4,7 @@
 #include <array>
 #include <unordered_map>
 
-#include "sampling/shaped_row.hpp"
+#include "rows/shaped_row.hpp"
 #include "tree/prefixes.hpp"
 #include "tree/stored_draws.hpp"
 

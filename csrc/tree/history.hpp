@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "tree/column.hpp"
+#include "base/column.hpp"
 
 namespace sbs {
 

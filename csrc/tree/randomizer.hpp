@@ -4,7 +4,7 @@
 
 #include <unordered_map>
 
-#include "sampling/row_sampler.hpp"
+#include "rows/row_sampler.hpp"
 #include "tree/history.hpp"
 
 namespace sbs {

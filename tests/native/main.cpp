@@ -2,7 +2,7 @@
 #include <vector>
 
 #include "check.hpp"
-#include "simd/dispatch.hpp"
+#include "simd/search/dispatch.hpp"
 
 namespace {
 

@@ -6,8 +6,8 @@
 #include <random>
 #include <thread>
 
-#include "attention/attention.hpp"
 #include "check.hpp"
+#include "model/attention.hpp"
 
 namespace {
 

@@ -5,8 +5,8 @@
 
 #include "check.hpp"
 #include "rows.hpp"
-#include "sampling/child_stream.hpp"
-#include "sampling/perturbed_row.hpp"
+#include "rows/child_stream.hpp"
+#include "rows/perturbed_row.hpp"
 
 namespace {
 

@@ -10,8 +10,8 @@
 
 #include "check.hpp"
 #include "constraints/rules.hpp"
-#include "sampling/perturbed_row.hpp"
-#include "simd/dispatch.hpp"
+#include "rows/perturbed_row.hpp"
+#include "simd/search/dispatch.hpp"
 
 namespace {
 

@@ -2,7 +2,7 @@
 #include <random>
 
 #include "check.hpp"
-#include "sampling/child_stream.hpp"
+#include "rows/child_stream.hpp"
 
 namespace {
 

@@ -1,0 +1,100 @@
+#include "model/slots.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+
+namespace sbs {
+
+std::size_t SlotPool::in_use() const {
+  const std::lock_guard lock(mutex_);
+  return nodes_.size() - vacant_.size();
+}
+
+Slot SlotPool::add(Slot parent) {
+  const std::lock_guard lock(mutex_);
+  if (vacant_.empty()) grow();
+  std::ranges::pop_heap(vacant_, std::greater{});
+  const Slot slot = vacant_.back();
+  vacant_.pop_back();
+  nodes_[slot] = {parent, parent == kNoSlot ? 0 : position(parent) + 1, 1};
+  if (parent != kNoSlot) ++nodes_[parent].holders;
+  return slot;
+}
+
+void SlotPool::grow() {
+  const std::size_t first = nodes_.size(), size = first + kBlock;
+  if (size >= kNoSlot) throw std::length_error("a model holds at most 2**32 - 1 tokens");
+  if (size > vacant_.capacity()) {  // so that releasing never allocates
+    nodes_.reserve(2 * size);
+    vacant_.reserve(2 * size);
+  }
+  blocks_.push_back(std::make_unique_for_overwrite<CacheLine[]>(kBlock * slot_bytes() / 64));
+  nodes_.resize(size);
+  for (std::size_t slot = first; slot < size; ++slot) vacant_.push_back(static_cast<Slot>(slot));
+}
+
+void SlotPool::hold(std::span<const Slot> slots) {
+  const std::lock_guard lock(mutex_);
+  for (const Slot slot : slots) ++nodes_[slot].holders;
+}
+
+void SlotPool::release(std::span<const Slot> slots) noexcept {
+  const std::lock_guard lock(mutex_);
+  for (Slot slot : slots) {
+    for (; slot != kNoSlot && --nodes_[slot].holders == 0; slot = parent(slot)) {
+      vacant_.push_back(slot);
+      std::ranges::push_heap(vacant_, std::greater{});
+    }
+  }
+}
+
+Slots::~Slots() {
+  if (pool_) pool_->release(list_);
+}
+
+Slots Slots::with_room(std::size_t count) const {
+  Slots slots(pool_);
+  slots.list_.reserve(count);
+  return slots;
+}
+
+Slots Slots::chain(std::size_t count) const {
+  Slots slots = with_room(count);
+  Slot last = list_.empty() ? kNoSlot : list_.back();
+  while (slots.list_.size() < count) slots.list_.push_back(last = pool_->add(last));
+  return slots;
+}
+
+Slots Slots::children(std::span<const std::int64_t> places) const {
+  Slots slots = with_room(places.size());
+  for (const std::int64_t place : places) {
+    if (place < 0 || place >= std::ssize(list_)) {
+      throw std::invalid_argument("a parent is not a row of the previous step");
+    }
+    slots.list_.push_back(pool_->add(list_[place]));
+  }
+  return slots;
+}
+
+Slots Slots::slice(std::size_t begin, std::size_t end) const {
+  if (begin > end || end > list_.size()) throw std::invalid_argument("no such range of slots");
+  return holding(list().subspan(begin, end - begin));
+}
+
+Slots Slots::ancestor(std::uint32_t position) const {
+  if (list_.empty() || position > pool_->position(list_.back())) {
+    throw std::invalid_argument("no slot has that position");
+  }
+  Slot slot = list_.back();
+  while (pool_->position(slot) > position) slot = pool_->parent(slot);
+  return holding({&slot, 1});
+}
+
+Slots Slots::holding(std::span<const Slot> list) const {
+  Slots slots(pool_);
+  slots.list_.assign(list.begin(), list.end());
+  pool_->hold(list);
+  return slots;
+}
+
+}  // namespace sbs
