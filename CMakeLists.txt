@@ -47,15 +47,6 @@ function(add_unit target name)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${SBS_UNITY} UNITY_BUILD_MODE GROUP)
 endfunction()
 
-add_library(sbs STATIC csrc/simd/search/dispatch.cpp csrc/simd/instruction_sets.cpp)
-# The merges inline all that they can see, so the rows stay out of their unit.
-add_unit(sbs rows csrc/base csrc/rows csrc/tree csrc/constraints csrc/model)
-add_unit(sbs search csrc/search)
-add_unit(sbs fast csrc/search/fast)
-add_unit(sbs batch csrc/batch csrc/flat)
-find_package(Threads REQUIRED)
-target_link_libraries(sbs PUBLIC Threads::Threads)
-
 # Compiles the sources for each instruction set. They define a table such as `avx2_${table}`.
 function(add_kernels target table)
   foreach(name ${instruction_sets})
@@ -93,12 +84,29 @@ if(NOT instruction_sets)
   message(FATAL_ERROR "${CMAKE_SYSTEM_PROCESSOR} has no instruction set ${SBS_INSTRUCTION_SETS}")
 endif()
 
+find_package(Threads REQUIRED)
+add_library(sbs_base STATIC)
+add_unit(sbs_base base csrc/base csrc/simd)
+target_link_libraries(sbs_base PUBLIC Threads::Threads)
+
+add_library(sbs STATIC csrc/simd/search/dispatch.cpp)
 add_kernels(sbs kernels csrc/simd/search/kernels.cpp csrc/simd/search/short_rows.cpp)
+# The merges inline all that they can see, so the rows stay out of their unit.
+add_unit(sbs rows csrc/rows csrc/tree csrc/constraints)
+add_unit(sbs search csrc/search)
+add_unit(sbs fast csrc/search/fast)
+add_unit(sbs batch csrc/batch csrc/flat)
+target_link_libraries(sbs PUBLIC sbs_base)
+
+add_library(sbs_model STATIC)
+add_kernels(sbs_model model_kernels csrc/model/kernels/kernels.cpp)
+add_unit(sbs_model model csrc/model)
+target_link_libraries(sbs_model PUBLIC sbs_base)
 
 add_executable(native_tests EXCLUDE_FROM_ALL)
 add_unit(native_tests tests tests/native)
 target_compile_options(native_tests PRIVATE -O1)
-target_link_libraries(native_tests PRIVATE sbs)
+target_link_libraries(native_tests PRIVATE sbs sbs_model)
 
 if(NOT SKBUILD)
   return()
@@ -107,7 +115,7 @@ endif()
 find_package(pybind11 CONFIG REQUIRED)
 pybind11_add_module(_core NO_EXTRAS)
 add_unit(_core bindings csrc/bindings)
-target_link_libraries(_core PRIVATE sbs Python::NumPy)
+target_link_libraries(_core PRIVATE sbs sbs_model Python::NumPy)
 
 include(UseCython)
 foreach(module _locks _ufuncs)

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "simd/search/dispatch.hpp"
+#include "model/dispatch.hpp"
 
 namespace sbs {
 namespace {
@@ -66,12 +66,12 @@ class Attention::Task {
     const std::size_t head_size = options_.head_size;
     if (longest_tail_ > kLine) fetch_tails();
     for_queries([&](std::size_t q, std::size_t row, std::size_t head) {
-      kernels().stage_head(queries.data + row * queries.stride + head * head_size, head_size,
-                           plan_.rotation(row), scale_, DType::float32, queries_ + q * size_);
+      model_kernels().stage_head(queries.data + row * queries.stride + head * head_size, head_size,
+                                 plan_.rotation(row), scale_, DType::float32, queries_ + q * size_);
     });
     for_stretches(keys_offset_,
                   [&](std::size_t q, std::size_t count, const HeadList& keys, float* at) {
-                    kernels().score_keys(queries_ + q * size_, count, keys, at, stride_);
+                    model_kernels().score_keys(queries_ + q * size_, count, keys, at, stride_);
                   });
     for_queries([&](std::size_t q, std::size_t row, std::size_t head) {
       totals_[q] = weigh(scores_ + q * stride_, plan_.rows[row], head);
@@ -79,7 +79,7 @@ class Attention::Task {
     std::fill(mixed_, scores_, 0.f);
     for_stretches(values_offset_,
                   [&](std::size_t q, std::size_t count, const HeadList& values, float* at) {
-                    kernels().mix_values(at, stride_, count, values, mixed_ + q * size_);
+                    model_kernels().mix_values(at, stride_, count, values, mixed_ + q * size_);
                   });
     for_queries([&](std::size_t q, std::size_t row, std::size_t head) {
       const float share = 1 / totals_[q];
@@ -152,7 +152,7 @@ class Attention::Task {
         visible[i] += bias[std::clamp<std::ptrdiff_t>(start + i, 0, offsets - 1)];
       }
     }
-    return kernels().weigh_scores(visible, count);
+    return model_kernels().weigh_scores(visible, count);
   }
 
   const Options& options_;
@@ -188,9 +188,9 @@ void Attention::store(std::size_t layer, const Plan& plan, const Matrix& matrix)
     const float* keys = matrix.data + r * matrix.stride;
     for (std::size_t h = 0; h < heads; ++h) {
       std::byte* to = plan.rows[r].memory + offset_of(layer, h);
-      kernels().stage_head(keys + h * size, size, plan.rotation(r), 1, options_.stored, to);
-      kernels().stage_head(keys + (heads + h) * size, size, nullptr, 1, options_.stored,
-                           to + head_bytes_);
+      model_kernels().stage_head(keys + h * size, size, plan.rotation(r), 1, options_.stored, to);
+      model_kernels().stage_head(keys + (heads + h) * size, size, nullptr, 1, options_.stored,
+                                 to + head_bytes_);
     }
   }
 }

@@ -5,7 +5,7 @@
 #include "base/buffer.hpp"
 #include "base/workers.hpp"
 #include "model/plan.hpp"
-#include "simd/search/kernels.hpp"
+#include "simd/values.hpp"
 
 namespace sbs {
 

@@ -2,6 +2,7 @@
 #include <vector>
 
 #include "check.hpp"
+#include "model/dispatch.hpp"
 #include "simd/search/dispatch.hpp"
 
 namespace {
@@ -22,6 +23,7 @@ int main() {
   int failures = 0;
   for (const sbs::Kernels* kernels : sbs::supported_kernels()) {
     sbs::chosen_kernels = kernels;
+    sbs::choose_model_kernels(kernels->name);
     for (const auto& [name, test] : tests()) {
       try {
         test();

@@ -1,7 +1,6 @@
 // Compiled once for each instruction set, with the SBS_ macros that CMakeLists.txt sets.
 #include "simd/search/kernels.hpp"
 
-#include "simd/search/attention_kernels.hpp"
 #include "simd/search/block_kernels.hpp"
 #include "simd/search/edit_kernels.hpp"
 #include "simd/search/gumbel_kernels.hpp"
@@ -46,10 +45,6 @@ extern const Kernels SBS_KERNELS = {
     .perturb_across = perturb_across,
     .normalize_across = normalize_across,
     .bound_perturbed = bound_perturbed,
-    .stage_head = stage_head,
-    .score_keys = score_keys,
-    .weigh_scores = weigh_scores,
-    .mix_values = mix_values,
 };
 
 }  // namespace sbs

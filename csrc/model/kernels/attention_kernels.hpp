@@ -4,7 +4,7 @@
 // is taken in an order that depends on neither the block's shape nor a query's place in it.
 #pragma once
 
-#include "simd/search/kernels.hpp"
+#include "model/kernels/kernels.hpp"
 #include "simd/weigher.hpp"
 
 namespace sbs {
