@@ -115,7 +115,11 @@ endif()
 find_package(pybind11 CONFIG REQUIRED)
 pybind11_add_module(_core NO_EXTRAS)
 add_unit(_core bindings csrc/bindings)
-target_link_libraries(_core PRIVATE sbs sbs_model Python::NumPy)
+target_link_libraries(_core PRIVATE sbs Python::NumPy)
+
+pybind11_add_module(_model NO_EXTRAS)
+add_unit(_model bindings csrc/bindings/model)
+target_link_libraries(_model PRIVATE sbs_model)
 
 include(UseCython)
 foreach(module _locks _ufuncs)
@@ -125,4 +129,4 @@ foreach(module _locks _ufuncs)
 endforeach()
 target_link_libraries(_ufuncs PRIVATE Python::NumPy)
 
-install(TARGETS _core _locks _ufuncs DESTINATION sbs_fast)
+install(TARGETS _core _model _locks _ufuncs DESTINATION sbs_fast)

@@ -1,13 +1,11 @@
 #include "base/workers.hpp"
 #include "bindings/bindings.hpp"
-#include "model/dispatch.hpp"
 #include "simd/noise.hpp"
 #include "simd/search/dispatch.hpp"
 
 PYBIND11_MODULE(_core, module, pybind11::mod_gil_not_used()) {
   using namespace sbs;
   choose_kernels();
-  choose_model_kernels(kernels().name);
   import_numpy();
 
   module.def("instruction_set", [] { return kernels().name; });
@@ -41,5 +39,4 @@ PYBIND11_MODULE(_core, module, pybind11::mod_gil_not_used()) {
   bind_estimates(module);
   bind_randomizer(module);
   bind_flat(module);
-  bind_attention(module);
 }

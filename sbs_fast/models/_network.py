@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _core
+from .. import _core, _model
 from .._base._arrays import Ints
 from . import _folder
 from ._runtime import open_graph
@@ -22,9 +22,9 @@ _NOTHING = np.zeros((0, 0), np.float32)
 class Rows(NamedTuple):
     """Tokens for the decoder to read into their slots, with the encoded source that they read."""
 
-    slots: _core.Slots
+    slots: _model.Slots
     tokens: Ints
-    source: _core.Slots | None
+    source: _model.Slots | None
 
     def part(self, begin: int, end: int) -> "Rows":
         return Rows(self.slots.slice(begin, end), self.tokens[begin:end], self.source)
@@ -48,7 +48,7 @@ class Network:
         self._shapes = manifest.attentions
         self._takes_features = manifest.features is not None
         self.attentions = {
-            name: _core.Attention(
+            name: _model.Attention(
                 **vars(shape),
                 frequencies=self._tables.get(f"{name}_frequencies", _NOTHING).ravel().tolist(),
                 bias=self._tables.get(f"{name}_bias", _NOTHING).ravel().tolist(),
@@ -64,7 +64,7 @@ class Network:
             np.array(decoder_stages + i) for i in range(1 + layers.get("encoder", -1))
         ]
 
-    def encode(self, sources: list[NDArray[Any]]) -> list[_core.Slots]:
+    def encode(self, sources: list[NDArray[Any]]) -> list[_model.Slots]:
         """Return the slots of each source's keys and values for cross-attention."""
         own, cross = self.attentions["encoder"], self.attentions["cross"]
         stages = iter(self._encoder_stages)

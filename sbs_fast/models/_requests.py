@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _core
+from .. import _model
 from .._base._arrays import Ints, as_doubles
 from ._folder import Manifest
 from ._prefix_cache import CachedPrefix
@@ -28,9 +28,9 @@ class Request:
 
     prompt: Ints
     source: NDArray[Any] | None = None
-    encoded: _core.Slots | None = None
+    encoded: _model.Slots | None = None
     read: CachedPrefix | None = None
-    rows: _core.Slots | None = None
+    rows: _model.Slots | None = None
 
     def __len__(self) -> int:
         return len(self.prompt) + (0 if self.source is None else self.source.shape[-1])

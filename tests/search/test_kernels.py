@@ -120,6 +120,12 @@ def test_instruction_sets_draw_the_same_sample():
     assert len({output_of(code, SBS_FAST_SIMD=name) for name in sbs.instruction_sets()}) == 1
 
 
+@pytest.mark.parametrize("name", sbs.instruction_sets())
+def test_the_model_runs_on_the_chosen_instruction_set(name):
+    code = "from sbs_fast import _model; print(_model.instruction_set())"
+    assert output_of(code, SBS_FAST_SIMD=name).strip() == name
+
+
 def test_the_default_instruction_set_is_the_widest():
     chosen = output_of("import sbs_fast; print(sbs_fast.instruction_set())", SBS_FAST_SIMD="")
     assert chosen == sbs.instruction_sets()[0]
