@@ -51,9 +51,9 @@ class ChildStream {
                                                sampler.remaining_weight(), uniform);
   }
 
-  // Whether the Gumbel that a later child gets from `uniform` could be at or above a bar.
-  static bool may_reach(double bar, double parent_log_prob, double uniform) {
-    return parent_log_prob + gumbel_bound(uniform) >= bar;
+  // Whether the Gumbel that a later child gets from `uniform` could be at or above a cutoff.
+  static bool may_reach(double cutoff, double parent_log_prob, double uniform) {
+    return parent_log_prob + gumbel_bound(uniform) >= cutoff;
   }
 
  private:

@@ -1,7 +1,7 @@
 // One beam's step of beam search: which children go on, which are candidates, and when to stop.
 #pragma once
 
-#include "search/fast/sieve.hpp"
+#include "search/fast/short_row_selector.hpp"
 #include "search/likeliest.hpp"
 
 namespace sbs {

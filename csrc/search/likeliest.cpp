@@ -71,14 +71,15 @@ void LikeliestGroup::merge_beams(const Logits& logits, Team& team, Workspace& wo
   const Divisors divisors{logits.done ? penalty_at(depth()) : 1, penalty_at(depth() + 1)};
   nominees_.clear();
   abandon(std::size_t{depth()} * (prefixes_.size() - beams_.size()));
-  Sieve* sieve = Sieve::suits(logits) ? &workspace.sieve.get() : nullptr;
-  if (sieve) sieve->scan(*this, logits, options_.scoring.normalize);
+  ShortRowSelector* selector =
+      ShortRowSelector::suits(logits) ? &workspace.short_row_selector.get() : nullptr;
+  if (selector) selector->scan(*this, logits, options_.scoring.normalize);
   for (std::size_t number = 0; number < beams_.size(); ++number) {
     const Beam& beam = beams_[number];
     Intake intake(*this, beam, divisors, logits, team.workers);
     for (int tries = 0;; ++tries) {
       const auto list =
-          sieve ? sieve->shortlist(number, tries, workspace.sampling.top_k) : std::nullopt;
+          selector ? selector->shortlist(number, tries, workspace.sampling.top_k) : std::nullopt;
       if (!list) LikeliestMerge(*this, beam, intake, logits, team, workspace).run();
       if (!list || intake.consider(*list)) break;
     }

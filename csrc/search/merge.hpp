@@ -110,14 +110,14 @@ class Merge {
     return row;
   }
 
-  // Reads a wave of rows on all threads. Taking half of those that may be needed wastes little
+  // Reads a batch of rows on all threads. Taking half of those that may be needed wastes little
   // when the later parents are overtaken.
   void read_ahead(std::uint32_t place) {
-    constexpr std::size_t kLongestWave = 4096;
+    constexpr std::size_t kMaxReadAhead = 4096;
     const double worth_waking = 4 * Workers::kSmallJobNanoseconds * threads_ / nanoseconds_per_row_;
     const std::size_t likely = std::min<std::size_t>(end_ - place, kind().wanted());
     const std::size_t count =
-        std::min({likely, kLongestWave,
+        std::min({likely, kMaxReadAhead,
                   std::max({likely / 2, threads_, static_cast<std::size_t>(worth_waking)})});
     memory_.opened_ahead.resize(place - begin_ + count);
     const auto rows = std::span(memory_.opened_ahead).last(count);

@@ -166,12 +166,13 @@ Prefix ResumedGroup::root_of(const Input& input) {
 void ResumedGroup::merge_beams(const Logits& logits, Team& team, Workspace& workspace) {
   traces_.resize(history_.size());
   Siblings& siblings = workspace.siblings;
-  Waves* waves =
-      Waves::suit(*this, logits) && find_fresh_beams(siblings) ? &workspace.waves.get() : nullptr;
-  if (waves) waves->draw(*this, logits, team.workers, workspace, &siblings);
+  ShortRowSampler* sampler = ShortRowSampler::suits(*this, logits) && find_fresh_beams(siblings)
+                                 ? &workspace.short_row_sampler.get()
+                                 : nullptr;
+  if (sampler) sampler->draw(*this, logits, team.workers, workspace, &siblings);
   for (std::size_t number = 0; number < beams_.size(); ++number) {
     const Beam& beam = beams_[number];
-    const std::optional<Selection> best = waves ? waves->select(number, true) : std::nullopt;
+    const std::optional<Selection> best = sampler ? sampler->select(number, true) : std::nullopt;
     if (!best) {
       ResumedMerge(*this, beam, logits, team, workspace).append_next_beam(beam);
       continue;

@@ -1,4 +1,5 @@
-// What a sampler's later rounds need to know of each child drawn in waves: its next sibling.
+// What a sampler's later rounds need to know of each child that ShortRowSampler draws: its next
+// sibling.
 #pragma once
 
 #include "tree/drawn_tree.hpp"

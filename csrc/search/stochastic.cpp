@@ -27,13 +27,16 @@ Prefix StochasticGroup::root_of(const Input& input) {
 }
 
 void StochasticGroup::merge_beams(const Logits& logits, Team& team, Workspace& workspace) {
-  Waves* waves = Waves::suit(*this, logits) ? &workspace.waves.get() : nullptr;
-  if (waves) waves->draw(*this, logits, team.workers, workspace);
+  ShortRowSampler* sampler =
+      ShortRowSampler::suits(*this, logits) ? &workspace.short_row_sampler.get() : nullptr;
+  if (sampler) sampler->draw(*this, logits, team.workers, workspace);
   for (std::size_t number = 0; number < beams_.size(); ++number) {
     const Beam& beam = beams_[number];
-    std::optional<Selection> best = waves ? waves->select(number, keeps_dead_ends_) : std::nullopt;
-    if (!best && Heirs::suit(*this, beam, logits, team.workers)) {
-      best = workspace.heirs.get().select(*this, beam, logits, workspace.tiles, team.workers);
+    std::optional<Selection> best =
+        sampler ? sampler->select(number, keeps_dead_ends_) : std::nullopt;
+    if (!best && FirstChildSampler::suits(*this, beam, logits, team.workers)) {
+      best = workspace.first_child_sampler.get().select(*this, beam, logits, workspace.tiles,
+                                                        team.workers);
     }
     if (!best) best = FreshMerge(*this, beam, logits, team, workspace).run();
     take_note(beam, *best, logits, team, workspace);

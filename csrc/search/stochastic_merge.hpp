@@ -21,9 +21,9 @@ class StochasticGroup::StochasticMerge : protected Merge<Source, SampledRow> {
         choices_(group.choices_),
         threshold_(beam.threshold),
         // Every parent passes its Gumbel to a child, so nothing below a full beam can get in.
-        bar_(beam.end - beam.begin == input_.k && group.keeps_dead_ends_
-                 ? parents_.score[beam.end - 1]
-                 : -kInfinity) {
+        cutoff_(beam.end - beam.begin == input_.k && group.keeps_dead_ends_
+                    ? parents_.score[beam.end - 1]
+                    : -kInfinity) {
     choices_.clear();
   }
 
@@ -69,7 +69,7 @@ class StochasticGroup::StochasticMerge : protected Merge<Source, SampledRow> {
 
   // Offers a child, unless it is sure to be left out.
   bool compete(const Offer& child) {
-    if (child.score < bar_ || child.score == -kInfinity) {
+    if (child.score < cutoff_ || child.score == -kInfinity) {
       threshold_ = std::max(threshold_, child.score);
       return false;
     }
@@ -124,7 +124,7 @@ class StochasticGroup::StochasticMerge : protected Merge<Source, SampledRow> {
   double threshold_;
 
  private:
-  const double bar_;
+  const double cutoff_;
 };
 
 }  // namespace sbs

@@ -7,9 +7,9 @@
 #include "constraints/shaper.hpp"
 #include "rows/child_stream.hpp"
 #include "rows/perturbed_row.hpp"
-#include "search/fast/heirs.hpp"
-#include "search/fast/sieve.hpp"
-#include "search/fast/waves.hpp"
+#include "search/fast/first_child_sampler.hpp"
+#include "search/fast/short_row_sampler.hpp"
+#include "search/fast/short_row_selector.hpp"
 #include "search/heap.hpp"
 #include "search/ranked_row.hpp"
 
@@ -96,10 +96,10 @@ struct Workspace {
   Tiles tiles;
   ShapingScratch shaping;
   Taken earlier_children;
-  Lazy<Waves> waves;
+  Lazy<ShortRowSampler> short_row_sampler;
   Siblings siblings;
-  Lazy<Heirs> heirs;
-  Lazy<Sieve> sieve;
+  Lazy<FirstChildSampler> first_child_sampler;
+  Lazy<ShortRowSelector> short_row_selector;
   PerturbingScratch perturbing;
   Buffer<BlockScratch> block;
   Buffer<Ranked> finalists, contenders;

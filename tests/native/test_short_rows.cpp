@@ -70,7 +70,7 @@ TEST(lanes_draw_what_a_stream_by_itself_does) {
       lanes.noise[r] = Noise::of_root(r);
       lanes.parent_log_prob[r] = -0.5 * r;
       lanes.gumbel[r] = lanes.parent_log_prob[r] + r % 5;
-      lanes.bar[r] = lanes.gumbel[r] - 1 - r % 3;
+      lanes.cutoff[r] = lanes.gumbel[r] - 1 - r % 3;
       alone[r].sampler.row.reset(rows[r].logits, kSoftmax.floor);
       alone[r].sampler.open(kSoftmax, {}, scratch, workers);
       alone[r].start(lanes.parent_log_prob[r], lanes.noise[r], lanes.gumbel[r]);
@@ -86,7 +86,7 @@ TEST(lanes_draw_what_a_stream_by_itself_does) {
         CHECK(lanes.index[r] == index && lanes.gumbel[r] == stream.gumbel());
         CHECK(lanes.log_prob[r] == stream.sampler.log_prob(index));
         stream.advance(index, -kInfinity, scratch);
-        CHECK(stream.gumbel() < lanes.bar[r] || !(lanes.lead[r] < 0));
+        CHECK(stream.gumbel() < lanes.cutoff[r] || !(lanes.lead[r] < 0));
         Taken::add(taken[r], index);
         lanes.rows[r].taken = taken[r];
         lanes.draw[r] = draw + 1;
@@ -134,13 +134,13 @@ TEST(cut) {
   });
 }
 
-TEST(scan_count_sift_and_podiums) {
+TEST(scan_count_filter_and_lane_top_k) {
   for_rows(false, [](const std::vector<ShortRow>& rows) {
     const std::size_t count = rows.size(), size = rows[0].logits.size;
     std::vector<double> max(count + kLine), log_total(count + kLine);
     std::vector<float> gaps(count * kLine), offsets(count);
     kernels().short_rows.scan(rows.data(), count, {max.data(), log_total.data(), gaps.data()});
-    constexpr float kBar = -2.01f;
+    constexpr float kCutoff = -2.01f;
     std::vector<std::uint32_t> reaching;
     std::vector<std::vector<double>> scores(count);
     std::size_t columns = 0;
@@ -154,35 +154,35 @@ TEST(scan_count_sift_and_podiums) {
         scores[r].push_back(logit < kSoftmax.floor
                                 ? -kInfinity
                                 : (logit - max[r]) / kSoftmax.temperature + offsets[r]);
-        if (scores[r][i] < kBar) continue;
+        if (scores[r][i] < kCutoff) continue;
         reaching.push_back(r * kTile + i);
         reached |= 1 << i % kLine;
       }
       columns += std::popcount(reached);
     }
-    const auto sieved = [&](std::size_t first, std::size_t number) {
-      return SievedRows{&rows[first], &max[first], &gaps[first * kLine], &offsets[first], number};
+    const auto scored = [&](std::size_t first, std::size_t number) {
+      return ScoredRows{&rows[first], &max[first], &gaps[first * kLine], &offsets[first], number};
     };
-    CHECK(kernels().short_rows.count_columns(sieved(0, count), kBar) == columns);
+    CHECK(kernels().short_rows.count_columns(scored(0, count), kCutoff) == columns);
     std::vector<std::uint32_t> scratch(count), found(count * size + kLine);
-    found.resize(kernels().short_rows.sift(sieved(0, count), kBar, count * size, scratch.data(),
-                                           found.data()));
+    found.resize(kernels().short_rows.filter(scored(0, count), kCutoff, count * size,
+                                             scratch.data(), found.data()));
     CHECK(found == reaching);
 
-    std::vector<SievedRows> beams;
+    std::vector<ScoredRows> beams;
     for (std::size_t r = 0; r < count; r += 4)
-      beams.push_back(sieved(r, std::min(count - r, 1 + r % 3)));
-    Podiums podiums{.places = 1 + count % 16, .item_bits = 10, .index_bits = 8, .keys = {}};
-    kernels().short_rows.fill_podiums(beams.data(), beams.size(), podiums);
+      beams.push_back(scored(r, std::min(count - r, 1 + r % 3)));
+    LaneTopK top_k{.places = 1 + count % 16, .item_bits = 10, .index_bits = 8, .keys = {}};
+    kernels().short_rows.fill_lane_top_k(beams.data(), beams.size(), top_k);
     for (std::size_t b = 0; b < beams.size(); ++b) {
-      std::vector<double> best(podiums.places, -kInfinity);
+      std::vector<double> best(top_k.places, -kInfinity);
       for (std::size_t r = 0; r < beams[b].count; ++r)
         best.insert(best.end(), scores[4 * b + r].begin(), scores[4 * b + r].end());
       std::ranges::sort(best, std::greater{});
-      for (std::size_t place = 0; place < podiums.places; ++place) {
-        const std::uint32_t key = podiums.keys[place][b];
-        CHECK((key >= Podiums::kNobody) == (best[place] == -kInfinity));
-        CHECK(key >= Podiums::kNobody ||
+      for (std::size_t place = 0; place < top_k.places; ++place) {
+        const std::uint32_t key = top_k.keys[place][b];
+        CHECK((key >= LaneTopK::kEmpty) == (best[place] == -kInfinity));
+        CHECK(key >= LaneTopK::kEmpty ||
               std::abs(scores[4 * b + (key >> 8 & 3)][key & 255] - best[place]) < 1e-2);
       }
     }

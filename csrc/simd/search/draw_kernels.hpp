@@ -25,17 +25,17 @@ double next_gumbel(double previous, double log_unit, double weight_left, double 
 
 double log_of(double value) { return VectorMath::log(value).first(); }
 
-// What may round to the bar.
-XSIMD_INLINE Doubles low_bar(Doubles bar) { return bar - 1e-9 * (1 + xsimd::abs(bar)); }
+// What may round to the cutoff.
+XSIMD_INLINE Doubles low_cutoff(Doubles cutoff) { return cutoff - 1e-9 * (1 + xsimd::abs(cutoff)); }
 
-// The next Gumbel reaches the bar only if E < weight_left * exp(log_unit) * (exp(-bar) -
+// The next Gumbel reaches the cutoff only if E < weight_left * exp(log_unit) * (exp(-cutoff) -
 // exp(-gumbel)). Bounding E >= 1 - uniform and 1 - exp(-x) <= min(x, 1) leaves one logarithm.
-XSIMD_INLINE Doubles lead_over(Doubles bar, Doubles gumbel, Doubles log_unit, Doubles weight_left,
-                               Doubles uniform) {
+XSIMD_INLINE Doubles lead_over(Doubles cutoff, Doubles gumbel, Doubles log_unit,
+                               Doubles weight_left, Doubles uniform) {
   constexpr double kErrorOfWeights = 0.01;
-  const Doubles room = xsimd::min(gumbel - low_bar(bar), Doubles(1));
+  const Doubles room = xsimd::min(gumbel - low_cutoff(cutoff), Doubles(1));
   return log_unit + VectorMath::log(weight_left * room / (1 - uniform)) + kErrorOfWeights -
-         low_bar(bar);
+         low_cutoff(cutoff);
 }
 
 // Draws for a run of streams, in passes that each serve all of them.
@@ -120,7 +120,7 @@ class RunOfDraws {
     bool is_in_reach = false;
     for_lanes([&](std::size_t first, std::size_t at) {
       const Doubles lead =
-          load(streams_.parent_log_prob + at) + 38 - low_bar(load(streams_.bar + at));
+          load(streams_.parent_log_prob + at) + 38 - low_cutoff(load(streams_.cutoff + at));
       const auto lanes = static_cast<std::uint32_t>(lesser(Doubles::size, count_ - first));
       is_in_reach |= ((lead >= 0).mask() & ((1u << lanes) - 1)) != 0;
       xsimd::select(load(streams_.weight_left + at) > 0, lead, Doubles(0))
@@ -138,7 +138,7 @@ class RunOfDraws {
       // The subtraction can cancel, so the bound allows for the rounding of the sum.
       const Doubles at_most_left =
           load(streams_.weight_left + at) * (1 + 1e-5) - load_doubles(drawn_weight + first);
-      lead_over(load(streams_.bar + at), load(streams_.gumbel + at), whole_log_unit(at),
+      lead_over(load(streams_.cutoff + at), load(streams_.gumbel + at), whole_log_unit(at),
                 at_most_left, load(uniforms_ + first))
           .store_unaligned(streams_.lead + at);
     });

@@ -3,7 +3,7 @@
 
 #include "simd/search/cut_kernels.hpp"
 #include "simd/search/draw_kernels.hpp"
-#include "simd/search/podium_kernels.hpp"
+#include "simd/search/lane_top_k_kernels.hpp"
 
 namespace sbs {
 
@@ -13,8 +13,8 @@ extern const ShortRowKernels SBS_SHORT_ROW_KERNELS = {
     .cut = cut,
     .scan = scan_rows,
     .count_columns = count_columns,
-    .sift = sift,
-    .fill_podiums = fill_podiums,
+    .filter = filter,
+    .fill_lane_top_k = fill_lane_top_k,
     .log = log_of,
     .next_gumbel = next_gumbel,
 };

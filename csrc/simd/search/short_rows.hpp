@@ -22,7 +22,7 @@ struct Streams {
   alignas(64) Noise noise[kMost];
   std::uint64_t draw[kMost];  // the child's number, if it is not the first
   double parent_log_prob[kMost];
-  double bar[kMost];  // a lower Gumbel does not matter
+  double cutoff[kMost];  // a lower Gumbel does not matter
 
   double gumbel[kMost];                 // the parent's or the last child's, and then the child's
   double max[kMost], log_total[kMost];  // of the whole row; the first draw sets them
@@ -31,7 +31,7 @@ struct Streams {
   double weight_left[kMost];  // before the draw; 0 if there is no child, and NaN for a bad row
   double log_unit[kMost];     // the log-probability that a weight of 1 stands for
   double log_prob[kMost];
-  double lead[kMost];  // negative if there was a child, and the next is sure to be below the bar
+  double lead[kMost];  // negative if there was a child, and the next is sure to be below the cutoff
   std::uint32_t index[kMost];
 };
 
@@ -52,7 +52,7 @@ struct ScannedRows {
 inline constexpr float kWidestGap = -1e38f;
 
 // Scanned rows of one size and one softmax. A child's score is its gap plus its row's offset.
-struct SievedRows {
+struct ScoredRows {
   const ShortRow* rows;
   const double* max;
   const float *gaps, *offsets;
@@ -61,9 +61,9 @@ struct SievedRows {
 
 // The best children of up to sixteen beams. A key has the bits of minus the score, but for its
 // lowest `item_bits`: those hold the row, and in their lowest `index_bits` the index.
-struct Podiums {
+struct LaneTopK {
   static constexpr std::size_t kMostPlaces = 16;
-  static constexpr std::uint32_t kNobody = 0x7f800000;  // and every higher key
+  static constexpr std::uint32_t kEmpty = 0x7f800000;  // and every higher key
 
   std::size_t places;
   int item_bits, index_bits;
@@ -77,15 +77,15 @@ struct ShortRowKernels {
   void (*cut)(const ShortRow*, std::size_t count, Cut*);
   void (*scan)(const ShortRow*, std::size_t count, const ScannedRows&);
 
-  // How many columns hold a score that reaches the bar.
-  std::size_t (*count_columns)(const SievedRows&, float bar);
+  // How many columns hold a score that reaches the cutoff.
+  std::size_t (*count_columns)(const ScoredRows&, float cutoff);
   // Lists the children that do, in order, as row * kTile + index. It stops after the row that takes
   // it past `most`, and may write a line more. `scratch` has room for a number a row.
-  std::size_t (*sift)(const SievedRows&, float bar, std::size_t most, std::uint32_t* scratch,
-                      std::uint32_t* found);
+  std::size_t (*filter)(const ScoredRows&, float cutoff, std::size_t most, std::uint32_t* scratch,
+                        std::uint32_t* found);
 
   // Sets the keys. Every beam has a row.
-  void (*fill_podiums)(const SievedRows* beams, std::size_t count, Podiums&);
+  void (*fill_lane_top_k)(const ScoredRows* beams, std::size_t count, LaneTopK&);
 
   // One lane of a draw, to the bit, for a stream that runs by itself.
   double (*log)(double);

@@ -9,12 +9,12 @@
 
 namespace sbs {
 
-class Contest {
+class BeamTopK {
  public:
-  // What a group's contests share.
+  // What the beams of a group share.
   struct Memory {
     const double* gumbels;  // of the parents
-    Buffer<Choice> firsts;  // by the parent's place; needed for each that reaches the bar
+    Buffer<Choice> firsts;  // by the parent's place; needed for each that reaches the cutoff
     Buffer<Choice> laters, spare;
     Buffer<Ranked> keys;
     TopK* sorter;
@@ -27,14 +27,14 @@ class Contest {
   };
 
   // Its later children go to `laters`, from `offset` on.
-  Contest(const Beam& beam, std::uint32_t k, const Prefixes& parents, std::size_t offset)
+  BeamTopK(const Beam& beam, std::uint32_t k, const Prefixes& parents, std::size_t offset)
       : offset_(offset),
         k_(k),
         begin_(beam.begin),
         // Only a caller that keeps its own beam can have more than k.
         parents_(std::min(beam.end - beam.begin, k + 1)),
         settle_at_(std::max(k + 1 - parents_, slack())),
-        bar_(parents_ > k ? parents.score[begin_ + k] : beam.threshold) {}
+        cutoff_(parents_ > k ? parents.score[begin_ + k] : beam.threshold) {}
 
   // How many later children it may hold.
   std::size_t room(std::size_t row_size) const {
@@ -42,7 +42,7 @@ class Contest {
   }
 
   // No lower Gumbel can be among the best k + 1.
-  double bar() const { return bar_; }
+  double cutoff() const { return cutoff_; }
 
   void enter(const Choice& later, Memory& memory) {
     memory.laters[offset_ + count_++] = later;
@@ -52,22 +52,22 @@ class Contest {
   // Nothing if a later child's Gumbel ties with another.
   std::optional<Selection> decide(Memory& memory) {
     if (count_ == 0 && parents_ <= k_)
-      return Selection{{&memory.firsts[begin_], parents_}, bar_, 0};
+      return Selection{{&memory.firsts[begin_], parents_}, cutoff_, 0};
     return merge(memory);
   }
 
  private:
-  // Settling costs time in proportion to k, and until then the bar is lower than it need be.
+  // Settling costs time in proportion to k, and until then the cutoff is lower than it need be.
   std::uint32_t slack() const { return std::max(k_ / 4, 3u); }
 
   void settle(Memory&);
-  void rank_newcomers(Memory&);
+  void rank_new_children(Memory&);
   std::optional<Selection> merge(Memory&);
 
   std::size_t offset_;
   std::uint32_t k_, begin_, parents_;
   std::uint32_t ranked_ = 0, count_ = 0, settle_at_;  // of later children
-  double bar_;
+  double cutoff_;
 };
 
 }  // namespace sbs

@@ -1,21 +1,22 @@
 // The stochastic step over short rows: the children that a merge would keep, drawn many at a time.
 //
 // Every stream of children is a function of its prefix alone, so the order of drawing is free.
-// Streams run side by side, whichever beam they belong to, until each falls below its beam's bar.
+// Streams run side by side, whichever beam they belong to, until each falls below its beam's
+// cutoff.
 #pragma once
 
 #include "rows/truncation.hpp"
-#include "search/fast/contest.hpp"
+#include "search/fast/beam_top_k.hpp"
 #include "search/siblings.hpp"
 
 namespace sbs {
 
-class Waves {
+class ShortRowSampler {
  public:
-  Waves();
+  ShortRowSampler();
 
   // Whether there are several rows, and any may be short.
-  static bool suit(const Group&, const Logits&);
+  static bool suits(const Group&, const Logits&);
 
   // A sampler's round gives `siblings`, and then no stream stops before a child that is left out.
   void draw(const Group&, const Logits&, Workers&, Workspace&, Siblings* siblings = nullptr);
@@ -27,24 +28,24 @@ class Waves {
  private:
   static constexpr std::size_t kLanes = Streams::kMost;
 
-  struct Entrant {
-    Contest contest;
+  struct BeamState {
+    BeamTopK top_k;
     const Rules* rules;
     const Softmax* softmax;
     bool is_left_to_merge, has_dead_end;
   };
 
   // What a stream's row points to. It stays put while the stream changes lanes.
-  struct Holdings {
+  struct RowStorage {
     Softmax truncated;
     std::uint16_t taken[kLine];
     ShapedRow row;
   };
 
   // Streams, and whose they are.
-  struct Wave : Streams {
+  struct StreamBatch : Streams {
     std::uint32_t places[kLanes], beams[kLanes];
-    Holdings* holdings[kLanes];
+    RowStorage* storage[kLanes];
     std::size_t size;
   };
 
@@ -55,7 +56,7 @@ class Waves {
   void draw_first_children();
   void draw_later_children();
   void attend_to(std::size_t lane);
-  void go_on(Wave& from, std::size_t lane, std::uint64_t draws);
+  void go_on(StreamBatch& from, std::size_t lane, std::uint64_t draws);
 
   // Of the current step:
   const Group* group_;
@@ -69,10 +70,10 @@ class Waves {
   double judged_below_;  // for any input
   bool truncates_;
 
-  Wave firsts_, laters_;
-  Holdings holdings_[2 * kLanes];
-  Buffer<Entrant> entrants_;  // by beam
-  Contest::Memory memory_;
+  StreamBatch firsts_, laters_;
+  RowStorage storage_[2 * kLanes];
+  Buffer<BeamState> states_;  // by beam
+  BeamTopK::Memory memory_;
 };
 
 }  // namespace sbs

@@ -1,5 +1,5 @@
 // The step of beam search over short rows: find about enough of the likeliest children, and sort
-// those once. A wide beam looks for a bar that they reach, and small ones go sixteen at a time.
+// those once. A wide beam looks for a cutoff that they reach, and small ones go sixteen at a time.
 //
 // Both work in floats. That decides only which children are scored in doubles, and so changes no
 // result.
@@ -18,7 +18,7 @@ struct Shortlist {
   bool is_complete;
 };
 
-class Sieve {
+class ShortRowSelector {
  public:
   static bool suits(const Logits& logits) {
     return !logits.ragged && logits.first.size > 0 && logits.first.size <= kTile;
@@ -28,11 +28,11 @@ class Sieve {
 
   // Enough children for most steps, and twice as many at each new try; ask for the beams in order.
   // Nothing if the beam is left to a merge: for a constraint, a row that is bad or in need of
-  // judging, or far too many children at the bar. The list lasts until the next call.
+  // judging, or far too many children at the cutoff. The list lasts until the next call.
   std::optional<Shortlist> shortlist(std::size_t beam, int tries, TopK&);
 
  private:
-  struct Entrant {
+  struct BeamState {
     std::uint32_t begin, end;  // of its rows; none if it is left to a merge
     std::uint32_t usual;       // how many children it wants
     const Softmax* softmax;
@@ -40,37 +40,37 @@ class Sieve {
     double top, rounding;  // its best child's score, and how far doubles' rounding can move any
   };
 
-  void measure(Entrant&);
-  SievedRows rows_of(const Entrant&) const;
-  Choice child_at(std::size_t row, std::uint32_t index, const Entrant&) const;
+  void measure(BeamState&);
+  ScoredRows rows_of(const BeamState&) const;
+  Choice child_at(std::size_t row, std::uint32_t index, const BeamState&) const;
   bool comes_before(const Choice&, const Choice&) const;
 
-  void fill_podiums(std::size_t first_beam);
-  Shortlist read_podium(const Entrant&, std::size_t lane);
+  void fill_lane_top_k(std::size_t first_beam);
+  Shortlist read_lane(const BeamState&, std::size_t lane);
 
-  std::optional<Shortlist> sift(const Entrant&, std::size_t least, TopK&);
-  float find_bar(const SievedRows&, std::size_t least);
+  std::optional<Shortlist> filter(const BeamState&, std::size_t least, TopK&);
+  float find_cutoff(const ScoredRows&, std::size_t least);
 
   // Of the current step:
   const Prefixes* parents_;
   const Logits* logits_;
   bool normalize_;
-  std::span<Entrant> entrants_;  // by beam
+  std::span<BeamState> states_;  // by beam
 
-  Buffer<Entrant> entrant_memory_;
+  Buffer<BeamState> state_memory_;
   Buffer<ShortRow> rows_;
   Buffer<std::uint32_t> places_;
   Buffer<double> max_, log_total_;
   Buffer<float> gaps_, offsets_;
 
-  Podiums podiums_;
-  std::size_t podiums_begin_, podiums_end_;  // the beams on them
+  LaneTopK lane_top_k_;
+  std::size_t lanes_begin_, lanes_end_;  // the beams in its lanes
 
   // Of one beam:
   Buffer<std::uint32_t> hit_rows_, found_;
   Buffer<Ranked> keys_;
   Buffer<Choice> unsorted_, sorted_;
-  float last_bar_ = -2;  // where the next search for one starts
+  float last_cutoff_ = -2;  // where the next search for one starts
 };
 
 }  // namespace sbs

@@ -8,10 +8,10 @@
 
 namespace sbs {
 
-class Heirs {
+class FirstChildSampler {
  public:
   // Whether no second child can matter, and there are enough plain rows to fill lanes.
-  static bool suit(const Group&, const Beam&, const Logits&, Workers&);
+  static bool suits(const Group&, const Beam&, const Logits&, Workers&);
 
   // Nothing if the beam is left to a merge, for a row that is bad, empty or in need of judging.
   // The choices last until the next call.

@@ -1,20 +1,20 @@
 // Finds the best few children of small beams, with a beam in each lane.
 #pragma once
 
-#include "simd/search/sieve_kernels.hpp"
+#include "simd/search/filter_kernels.hpp"
 
 namespace sbs {
 namespace {
 
-// Each key passes down a lane's places, and leaves the lower of itself and the holder at each.
+// Each key passes down a lane's places, and leaves the lower of itself and the key at each.
 template <std::size_t kPlaces>
 void insert_keys(const float (&keys)[kLine][kLine], std::size_t count, std::size_t beams,
-                 Podiums& podiums) {
+                 LaneTopK& top_k) {
   using Keys = Batch<std::int32_t>;
   for (std::size_t first = 0; first < beams; first += Keys::size) {
     Keys places[kPlaces];
     for (std::size_t p = 0; p < kPlaces; ++p)
-      places[p] = Keys::load_unaligned(&podiums.keys[p][first]);
+      places[p] = Keys::load_unaligned(&top_k.keys[p][first]);
     for (std::size_t i = 0; i < count; ++i) {
       Keys key = xsimd::bitwise_cast<std::int32_t>(load(&keys[i][first]));
 #pragma GCC unroll 16
@@ -24,7 +24,7 @@ void insert_keys(const float (&keys)[kLine][kLine], std::size_t count, std::size
         holder = lower;
       }
     }
-    for (std::size_t p = 0; p < kPlaces; ++p) places[p].store_unaligned(&podiums.keys[p][first]);
+    for (std::size_t p = 0; p < kPlaces; ++p) places[p].store_unaligned(&top_k.keys[p][first]);
   }
 }
 
@@ -34,11 +34,10 @@ XSIMD_INLINE auto inserter_for(std::size_t places, std::index_sequence<kFewer...
   return kInserters[places - 1];
 }
 
-[[gnu::flatten]] void fill_podiums(const SievedRows* beams, std::size_t count, Podiums& podiums) {
-  const auto insert =
-      inserter_for(podiums.places, std::make_index_sequence<Podiums::kMostPlaces>());
-  for (std::size_t p = 0; p < podiums.places; ++p)
-    Line<std::int32_t>::filled(Podiums::kNobody).store(podiums.keys[p]);
+[[gnu::flatten]] void fill_lane_top_k(const ScoredRows* beams, std::size_t count, LaneTopK& top_k) {
+  const auto insert = inserter_for(top_k.places, std::make_index_sequence<LaneTopK::kMostPlaces>());
+  for (std::size_t p = 0; p < top_k.places; ++p)
+    Line<std::int32_t>::filled(LaneTopK::kEmpty).store(top_k.keys[p]);
   const Values sample = beams[0].rows[0].logits;
   with_types(sample, [&]<class Real, class Element>(const Element*, Real) {
     Real floors[kLine], scales[kLine];
@@ -49,14 +48,13 @@ XSIMD_INLINE auto inserter_for(std::size_t places, std::index_sequence<kFewer...
       scales[b] = static_cast<Real>(softmax.inverse_temperature);
       rows = beams[b].count > rows ? beams[b].count : rows;
     }
-    const Batch<std::uint32_t> of_score(0x7fffffffu >> podiums.item_bits << podiums.item_bits);
+    const Batch<std::uint32_t> of_score(0x7fffffffu >> top_k.item_bits << top_k.item_bits);
     alignas(64) float by_beam[kLine][kLine], by_token[kLine][kLine];
     for (std::size_t b = count; b < kLine; ++b) Line<float>::filled(0).store(by_beam[b]);
     for (std::size_t r = 0; r < rows; ++r) {
       for (std::size_t first = 0; first < sample.size; first += kLine) {
         const std::size_t left = sample.size - first;
-        const auto items =
-            counting_from(static_cast<std::uint32_t>(r << podiums.index_bits | first));
+        const auto items = counting_from(static_cast<std::uint32_t>(r << top_k.index_bits | first));
         for (std::size_t b = 0; b < count; ++b) {
           auto keys = Line<float>::filled(-kMasked<float>);
           if (r < beams[b].count) {
@@ -72,7 +70,7 @@ XSIMD_INLINE auto inserter_for(std::size_t places, std::index_sequence<kFewer...
           keys.store(by_beam[b]);
         }
         transpose(by_beam, by_token, count, lesser(left, kLine));
-        insert(by_token, lesser(left, kLine), count, podiums);
+        insert(by_token, lesser(left, kLine), count, top_k);
       }
     }
   });

@@ -1,12 +1,12 @@
-#include "search/fast/contest.hpp"
+#include "search/fast/beam_top_k.hpp"
 
 #include <ranges>
 
 namespace sbs {
 
-// Ranks the later children, drops those beyond the best k + 1, and raises the bar.
-void Contest::settle(Memory& memory) {
-  rank_newcomers(memory);
+// Ranks the later children, drops those beyond the best k + 1, and raises the cutoff.
+void BeamTopK::settle(Memory& memory) {
+  rank_new_children(memory);
   if (parents_ + count_ > k_) {
     const Choice* laters = &memory.laters[offset_];
     const double* firsts = memory.gumbels + begin_;
@@ -14,14 +14,14 @@ void Contest::settle(Memory& memory) {
     count_ = *std::ranges::partition_point(
         std::views::iota(k_ + 1 - parents_, std::min(count_, k_ + 1)),
         [&](std::uint32_t i) { return laters[i].score > firsts[k_ - i]; });
-    bar_ = std::min(count_ > 0 ? laters[count_ - 1].score : kInfinity,
-                    count_ <= k_ ? firsts[k_ - count_] : kInfinity);
+    cutoff_ = std::min(count_ > 0 ? laters[count_ - 1].score : kInfinity,
+                       count_ <= k_ ? firsts[k_ - count_] : kInfinity);
   }
   ranked_ = count_;
   settle_at_ = count_ + slack();
 }
 
-void Contest::rank_newcomers(Memory& memory) {
+void BeamTopK::rank_new_children(Memory& memory) {
   constexpr std::size_t kFew = 6;
   Choice* laters = &memory.laters[offset_];
   std::size_t ranked = ranked_, count = count_ - ranked;
@@ -49,14 +49,14 @@ void Contest::rank_newcomers(Memory& memory) {
   std::copy_n(newcomers, count, laters);
 }
 
-std::optional<Selection> Contest::merge(Memory& memory) {
+std::optional<Selection> BeamTopK::merge(Memory& memory) {
   if (ranked_ < count_) settle(memory);
   const Choice* later = &memory.laters[offset_];
   const Choice* first = &memory.firsts[begin_];
-  // Number k + 1 is the bar.
+  // Number k + 1 is the cutoff.
   const std::size_t count = std::min(k_, parents_ + count_);
   const std::size_t later_count =
-      count_ - (parents_ + count_ > k_ && count_ > 0 && later[count_ - 1].score == bar_);
+      count_ - (parents_ + count_ > k_ && count_ > 0 && later[count_ - 1].score == cutoff_);
   const Choice *later_end = later + later_count, *first_end = first + (count - later_count);
   Choice* const best = memory.spare.room_for(count);
   Choice* out = best;
@@ -70,10 +70,10 @@ std::optional<Selection> Contest::merge(Memory& memory) {
     first += !is_later;
   }
   std::copy(first, first_end, std::copy(later, later_end, out));
-  bool has_tie = best[count - 1].score == bar_;
+  bool has_tie = best[count - 1].score == cutoff_;
   for (std::size_t i = 1; i < count; ++i) has_tie |= best[i].score == best[i - 1].score;
   if (has_tie) return std::nullopt;
-  return Selection{{best, count}, bar_, parents_ - (count - later_count)};
+  return Selection{{best, count}, cutoff_, parents_ - (count - later_count)};
 }
 
 }  // namespace sbs

@@ -1,23 +1,23 @@
-#include "search/fast/waves.hpp"
+#include "search/fast/short_row_sampler.hpp"
 
 #include "search/workspace.hpp"
 
 namespace sbs {
 
-Waves::Waves() : firsts_{}, laters_{} {
+ShortRowSampler::ShortRowSampler() : firsts_{}, laters_{} {
   for (std::size_t lane = 0; lane < kLanes; ++lane) {
-    firsts_.holdings[lane] = &holdings_[lane];
-    laters_.holdings[lane] = &holdings_[kLanes + lane];
+    firsts_.storage[lane] = &storage_[lane];
+    laters_.storage[lane] = &storage_[kLanes + lane];
   }
 }
 
-bool Waves::suit(const Group& group, const Logits& logits) {
+bool ShortRowSampler::suits(const Group& group, const Logits& logits) {
   if (logits.ragged || logits.first.size == 0 || group.prefixes().size() == 1) return false;
   return logits.first.size <= kTile || group.inputs()[group.beams().front().input].rules->gathers();
 }
 
-void Waves::draw(const Group& group, const Logits& logits, Workers& workers, Workspace& workspace,
-                 Siblings* siblings) {
+void ShortRowSampler::draw(const Group& group, const Logits& logits, Workers& workers,
+                           Workspace& workspace, Siblings* siblings) {
   logits_ = &logits;
   workers_ = &workers;
   shaping_ = &workspace.shaping;
@@ -29,13 +29,13 @@ void Waves::draw(const Group& group, const Logits& logits, Workers& workers, Wor
   while (laters_.size > 0) draw_later_children();
 }
 
-std::optional<Selection> Waves::select(std::size_t beam, bool keeps_dead_ends) {
-  Entrant& entrant = entrants_[beam];
-  if (entrant.is_left_to_merge || (entrant.has_dead_end && !keeps_dead_ends)) return std::nullopt;
-  return entrant.contest.decide(memory_);
+std::optional<Selection> ShortRowSampler::select(std::size_t beam, bool keeps_dead_ends) {
+  BeamState& state = states_[beam];
+  if (state.is_left_to_merge || (state.has_dead_end && !keeps_dead_ends)) return std::nullopt;
+  return state.top_k.decide(memory_);
 }
 
-void Waves::plan(const Group& group) {
+void ShortRowSampler::plan(const Group& group) {
   group_ = &group;
   beams_ = group.beams();
   parents_ = &group.prefixes();
@@ -43,7 +43,7 @@ void Waves::plan(const Group& group) {
   judged_below_ = -kInfinity;
   truncates_ = false;
   firsts_.size = laters_.size = 0;
-  entrants_.room_for(beams_.size());
+  states_.room_for(beams_.size());
   const Values row = logits_->first;
   std::size_t room = 0;
   for (std::size_t number = 0; number < beams_.size(); ++number) {
@@ -51,10 +51,10 @@ void Waves::plan(const Group& group) {
     const Rules& rules = *input.rules;
     const bool is_fit = rules.softmax.is_moderate() && (row.size <= kTile || rules.trie) &&
                         !rules.conditioned && (!siblings_ || siblings_->is_fresh[number]);
-    Entrant& entrant = entrants_[number];
-    entrant = {Contest(beams_[number], input.k, *parents_, room), &rules,
-               &rules.softmax_for(row.dtype), !is_fit, false};
-    if (is_fit) room += entrant.contest.room(std::min<std::size_t>(row.size, kTile));
+    BeamState& state = states_[number];
+    state = {BeamTopK(beams_[number], input.k, *parents_, room), &rules,
+             &rules.softmax_for(row.dtype), !is_fit, false};
+    if (is_fit) room += state.top_k.room(std::min<std::size_t>(row.size, kTile));
     judged_below_ = std::max(judged_below_, rules.masks.judged_below());
     truncates_ |= rules.truncation.any();
   }
@@ -62,17 +62,17 @@ void Waves::plan(const Group& group) {
   if (siblings_) siblings_->clear(parents_->size());
 }
 
-[[gnu::always_inline]] inline void Waves::start_streams(std::uint32_t beam) {
-  Entrant& entrant = entrants_[beam];
+[[gnu::always_inline]] inline void ShortRowSampler::start_streams(std::uint32_t beam) {
+  BeamState& state = states_[beam];
   // Local copies, since the compiler cannot tell that the loop's stores leave the originals alone.
   const Logits logits = *logits_;
   const PrefixColumns parents = *parents_;
   const Shaper shaper = group_->shaper(beams_[beam], *logits_, *workers_);
   const bool is_raw = shaper.leaves_rows_raw(depth_);
   const std::uint32_t end = beams_[beam].end;
-  for (std::uint32_t place = beams_[beam].begin; place < end && !entrant.is_left_to_merge;) {
-    const double bar = entrant.contest.bar();
-    if (parents.score[place] < bar) return;  // overtaken, like all that follow
+  for (std::uint32_t place = beams_[beam].begin; place < end && !state.is_left_to_merge;) {
+    const double cutoff = state.top_k.cutoff();
+    if (parents.score[place] < cutoff) return;  // overtaken, like all that follow
     std::size_t lane = firsts_.size;
     for (; place < end && lane < kLanes; ++place) {
       const bool is_live = parents.status[place] == Status::live;
@@ -81,15 +81,15 @@ void Waves::plan(const Group& group) {
                                  is_live ? Choice::kFinished : Choice::kLeaf};
         continue;
       }
-      firsts_.rows[lane] = {logits.row_of_matrix(parents.row[place]), entrant.softmax, nullptr};
+      firsts_.rows[lane] = {logits.row_of_matrix(parents.row[place]), state.softmax, nullptr};
       if (!is_raw && !shape_row(shaper, place, lane)) {
-        entrant.is_left_to_merge = true;
+        state.is_left_to_merge = true;
         break;
       }
       firsts_.noise[lane] = parents.noise[place];
       firsts_.parent_log_prob[lane] = parents.log_prob[place];
       firsts_.gumbel[lane] = parents.score[place];
-      firsts_.bar[lane] = bar;
+      firsts_.cutoff[lane] = cutoff;
       firsts_.beams[lane] = beam;
       firsts_.places[lane++] = place;
     }
@@ -99,9 +99,9 @@ void Waves::plan(const Group& group) {
 }
 
 // Returns whether the row is fit for a lane.
-[[gnu::noinline]] bool Waves::shape_row(const Shaper& shaper, std::uint32_t place,
-                                        std::size_t lane) {
-  ShapedRow& row = firsts_.holdings[lane]->row;
+[[gnu::noinline]] bool ShortRowSampler::shape_row(const Shaper& shaper, std::uint32_t place,
+                                                  std::size_t lane) {
+  ShapedRow& row = firsts_.storage[lane]->row;
   const bool is_filled = shaper.fill((*parents_)[place], shaper.for_sampling(), row, *shaping_);
   if (!is_filled || row.values.size == 0 || row.values.size > kTile) return false;
   // The lanes must have one dtype, and penalties are the same for every input.
@@ -116,22 +116,22 @@ void Waves::plan(const Group& group) {
   return true;
 }
 
-void Waves::truncate_rows() {
+void ShortRowSampler::truncate_rows() {
   Cut cuts[kLanes];
   const auto truncation_of = [&](std::size_t lane) -> const Truncation& {
-    return entrants_[firsts_.beams[lane]].rules->truncation;
+    return states_[firsts_.beams[lane]].rules->truncation;
   };
   for (std::size_t lane = 0; lane < firsts_.size; ++lane) cuts[lane] = truncation_of(lane).to_cut();
   kernels().short_rows.cut(firsts_.rows, firsts_.size, cuts);
   for (std::size_t lane = 0; lane < firsts_.size; ++lane) {
     ShortRow& row = firsts_.rows[lane];
-    Softmax& truncated = firsts_.holdings[lane]->truncated;
+    Softmax& truncated = firsts_.storage[lane]->truncated;
     truncated = truncation_of(lane).apply(cuts[lane], *row.softmax, row.logits.dtype);
     row.softmax = &truncated;
   }
 }
 
-void Waves::draw_first_children() {
+void ShortRowSampler::draw_first_children() {
   if (truncates_) truncate_rows();
   const std::size_t count = std::exchange(firsts_.size, 0);
   kernels().short_rows.draw_first(firsts_, count);
@@ -148,15 +148,15 @@ void Waves::draw_first_children() {
 }
 
 // For a first draw that found no child, or may have a rival, or whose masks may need judging.
-[[gnu::always_inline]] inline void Waves::attend_to(std::size_t lane) {
-  Entrant& entrant = entrants_[firsts_.beams[lane]];
+[[gnu::always_inline]] inline void ShortRowSampler::attend_to(std::size_t lane) {
+  BeamState& state = states_[firsts_.beams[lane]];
   const ShortRow& row = firsts_.rows[lane];
-  const Masks& masks = entrant.rules->masks;
+  const Masks& masks = state.rules->masks;
   const double weight = firsts_.weight_left[lane], max = firsts_.max[lane];
   if (!(weight > 0) || masks.needs_judging(max, row.logits.dtype)) [[unlikely]] {
     // A ban may hide the row's maximum.
     const bool is_dead_end = weight == 0 && !row.taken && masks.is_settled(max, row.logits.dtype);
-    (is_dead_end ? entrant.has_dead_end : entrant.is_left_to_merge) = true;
+    (is_dead_end ? state.has_dead_end : state.is_left_to_merge) = true;
     memory_.firsts[firsts_.places[lane]].index = Choice::kDeadEnd;
     return;
   }
@@ -165,18 +165,18 @@ void Waves::draw_first_children() {
   go_on(firsts_, lane, 1);
 }
 
-void Waves::draw_later_children() {
+void ShortRowSampler::draw_later_children() {
   const std::size_t count = std::exchange(laters_.size, 0);
   kernels().short_rows.draw_later(laters_, count);
   std::uint64_t going_on = 0;
   for (std::size_t lane = 0; lane < count; ++lane) {
-    Contest& contest = entrants_[laters_.beams[lane]].contest;
+    BeamTopK& top_k = states_[laters_.beams[lane]].top_k;
     const double gumbel = laters_.gumbel[lane], weight = laters_.weight_left[lane];
     if (siblings_ && weight > 0)
       siblings_->note(laters_.places[lane], gumbel, weight * std::exp(laters_.log_unit[lane]));
-    if (!(weight > 0 && gumbel >= contest.bar() && gumbel > -kInfinity)) continue;
-    contest.enter({gumbel, laters_.log_prob[lane], laters_.places[lane], laters_.index[lane]},
-                  memory_);
+    if (!(weight > 0 && gumbel >= top_k.cutoff() && gumbel > -kInfinity)) continue;
+    top_k.enter({gumbel, laters_.log_prob[lane], laters_.places[lane], laters_.index[lane]},
+                memory_);
     const bool has_more = (siblings_ || !(laters_.lead[lane] < 0)) &
                           (laters_.draw[lane] + 1 < laters_.rows[lane].logits.size);
     going_on |= std::uint64_t{has_more} << lane;
@@ -188,12 +188,13 @@ void Waves::draw_later_children() {
 }
 
 // Puts a stream that has drawn this many children in the next lane of `laters_`.
-[[gnu::always_inline]] inline void Waves::go_on(Wave& from, std::size_t lane, std::uint64_t draws) {
-  const double bar = entrants_[from.beams[lane]].contest.bar();
+[[gnu::always_inline]] inline void ShortRowSampler::go_on(StreamBatch& from, std::size_t lane,
+                                                          std::uint64_t draws) {
+  const double cutoff = states_[from.beams[lane]].top_k.cutoff();
   const std::size_t to = laters_.size;
-  laters_.size += from.gumbel[lane] >= bar;
-  std::uint16_t* taken = from.holdings[lane]->taken;
-  std::swap(from.holdings[lane], laters_.holdings[to]);
+  laters_.size += from.gumbel[lane] >= cutoff;
+  std::uint16_t* taken = from.storage[lane]->taken;
+  std::swap(from.storage[lane], laters_.storage[to]);
   if (const TakenLines earlier = from.rows[lane].taken; !earlier) {
     std::fill_n(taken, kLine, 0);
   } else if (earlier != taken) {
@@ -204,7 +205,7 @@ void Waves::draw_later_children() {
   laters_.noise[to] = from.noise[lane];
   laters_.draw[to] = draws;
   laters_.parent_log_prob[to] = from.parent_log_prob[lane];
-  laters_.bar[to] = bar;
+  laters_.cutoff[to] = cutoff;
   laters_.gumbel[to] = from.gumbel[lane];
   laters_.max[to] = from.max[lane];
   laters_.log_total[to] = from.log_total[lane];

@@ -20,18 +20,18 @@ namespace {
   });
 }
 
-XSIMD_INLINE Line<float> column_scores(const SievedRows& rows, std::size_t r) {
+XSIMD_INLINE Line<float> column_scores(const ScoredRows& rows, std::size_t r) {
   return load_line<float>(rows.gaps + r * kLine).map([&](auto part) {
     return part + rows.offsets[r];
   });
 }
 
-std::size_t count_columns(const SievedRows& rows, float bar) {
+std::size_t count_columns(const ScoredRows& rows, float cutoff) {
   auto counts = Line<float>::filled(0), odd_counts = counts;
   const auto add = [&](std::size_t r, Line<float>& sums) {
     const Line<float> scores = column_scores(rows, r);
     for (std::size_t p = 0; p < sums.kParts; ++p) {
-      sums.parts[p] = add_where(scores.parts[p] >= bar, Batch<float>(1), sums.parts[p]);
+      sums.parts[p] = add_where(scores.parts[p] >= cutoff, Batch<float>(1), sums.parts[p]);
     }
   };
   for (std::size_t r = 0; r + 1 < rows.count; r += 2) {
@@ -43,12 +43,12 @@ std::size_t count_columns(const SievedRows& rows, float bar) {
   return static_cast<std::size_t>(counts.sum());
 }
 
-[[gnu::flatten]] std::size_t sift(const SievedRows& rows, float bar, std::size_t most,
-                                  std::uint32_t* hit_rows, std::uint32_t* found) {
+[[gnu::flatten]] std::size_t filter(const ScoredRows& rows, float cutoff, std::size_t most,
+                                    std::uint32_t* hit_rows, std::uint32_t* found) {
   std::size_t hits = 0;
   for (std::size_t r = 0; r < rows.count; ++r) {
     hit_rows[hits] = static_cast<std::uint32_t>(r);
-    hits += column_scores(rows, r).where([&](auto part) { return part >= bar; }) != 0;
+    hits += column_scores(rows, r).where([&](auto part) { return part >= cutoff; }) != 0;
   }
   return with_types(rows.rows[0].logits, [&]<class Real, class Element>(const Element*, Real) {
     const Softmax& softmax = *rows.rows[0].softmax;
@@ -63,7 +63,7 @@ std::size_t count_columns(const SievedRows& rows, float bar) {
       const float offset = rows.offsets[r];
       const auto sift_line = [&](std::size_t first, const Line<Real>& line) {
         const std::uint32_t reach = gaps_of<Real>(line, max, floor, scale).where([&](auto part) {
-          return part + offset >= bar;
+          return part + offset >= cutoff;
         });
         count += append_columns(counting_from(r * kTile + first), reach, found + count);
       };

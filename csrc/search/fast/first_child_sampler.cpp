@@ -1,10 +1,11 @@
-#include "search/fast/heirs.hpp"
+#include "search/fast/first_child_sampler.hpp"
 
 #include "rows/child_stream.hpp"
 
 namespace sbs {
 
-bool Heirs::suit(const Group& group, const Beam& beam, const Logits& logits, Workers& workers) {
+bool FirstChildSampler::suits(const Group& group, const Beam& beam, const Logits& logits,
+                              Workers& workers) {
   constexpr std::size_t kFewestRows = 4;
   const Rules& rules = *group.inputs()[beam.input].rules;
   const std::size_t rows = beam.end - beam.begin;
@@ -23,8 +24,9 @@ bool Heirs::suit(const Group& group, const Beam& beam, const Logits& logits, Wor
   return workers.threads_for(rows * row_nanoseconds(logits.first.size)) == 1;
 }
 
-std::optional<Selection> Heirs::select(const Group& group, const Beam& beam, const Logits& logits,
-                                       Tiles& tiles, Workers& workers) {
+std::optional<Selection> FirstChildSampler::select(const Group& group, const Beam& beam,
+                                                   const Logits& logits, Tiles& tiles,
+                                                   Workers& workers) {
   const Rules& rules = *group.inputs()[beam.input].rules;
   const Softmax& softmax = rules.softmax_for(logits.first.dtype);
   Choice* choices = choices_.room_for(beam.end - beam.begin);
@@ -50,7 +52,7 @@ std::optional<Selection> Heirs::select(const Group& group, const Beam& beam, con
   return Selection{{choices, beam.end - beam.begin}, beam.threshold, 0};
 }
 
-void Heirs::draw_in_tiles(std::size_t count, const Beam& beam, const Softmax& softmax) {
+void FirstChildSampler::draw_in_tiles(std::size_t count, const Beam& beam, const Softmax& softmax) {
   kernels().short_rows.draw_first(streams_, count);
   for (std::size_t lane = 0; lane < count; ++lane) {
     const auto& [normalizer, place, tile_start] = lanes_[lane];
