@@ -17,9 +17,10 @@ std::shared_ptr<Search> Search::stochastic(Inputs inputs) {
   });
 }
 
-std::shared_ptr<Search> Search::likeliest(Inputs inputs, const LikeliestGroup::Options& options) {
+std::shared_ptr<Search> Search::beam_search(Inputs inputs,
+                                            const BeamSearchGroup::Options& options) {
   return std::make_shared<Search>(std::move(inputs), [options](const Group::Setting& setting) {
-    return std::make_unique<LikeliestGroup>(setting, options);
+    return std::make_unique<BeamSearchGroup>(setting, options);
   });
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "batch/native.hpp"
-#include "search/likeliest.hpp"
+#include "search/beam_search.hpp"
 #include "search/workspace.hpp"
 
 namespace sbs {
@@ -13,7 +13,7 @@ class Search {
   Search(const Search&) = delete;  // its groups point at its inputs' rules
 
   static std::shared_ptr<Search> stochastic(Inputs);
-  static std::shared_ptr<Search> likeliest(Inputs, const LikeliestGroup::Options&);
+  static std::shared_ptr<Search> beam_search(Inputs, const BeamSearchGroup::Options&);
 
   const Inputs& inputs() const { return inputs_; }
   bool done() const { return done_; }

@@ -106,7 +106,7 @@ py::list explored(const Search& search) {
 }  // namespace
 
 void bind_search(py::module_& module) {
-  using Stopping = LikeliestGroup::Stopping;
+  using Stopping = BeamSearchGroup::Stopping;
   py::enum_<Stopping>(module, "Stopping")
       .value("at_once", Stopping::at_once)
       .value("when_behind", Stopping::when_behind)
@@ -117,8 +117,8 @@ void bind_search(py::module_& module) {
           "likeliest",
           [](const Inputs& inputs, double length_penalty, bool normalize, bool penalizes_logits,
              Stopping stopping) {
-            return Search::likeliest(inputs,
-                                     {length_penalty, {normalize, penalizes_logits}, stopping});
+            return Search::beam_search(inputs,
+                                       {length_penalty, {normalize, penalizes_logits}, stopping});
           },
           "inputs"_a, "length_penalty"_a, "normalize"_a, "penalizes_logits"_a, "stopping"_a)
       .def("depth", &Search::depth)

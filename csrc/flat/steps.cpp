@@ -1,5 +1,5 @@
 #include "flat/flat.hpp"
-#include "search/likeliest.hpp"
+#include "search/beam_search.hpp"
 #include "search/stochastic.hpp"
 #include "search/workspace.hpp"
 
@@ -62,7 +62,7 @@ Children stochastic_step(const Matrix& matrix, const double* log_probs, const do
 
 Children beam_step(const Matrix& matrix, const double* log_probs, std::size_t k, double temperature,
                    Team& team) {
-  LikeliestGroup group({}, {});
+  BeamSearchGroup group({}, {});
   const auto parents = rank_parents(matrix.rows, log_probs, log_probs, {});
   return {take_step(group, parents, matrix, k, temperature, team)};
 }

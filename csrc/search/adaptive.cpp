@@ -9,7 +9,7 @@ namespace sbs {
 
 void AdaptiveGroup::merge_beams(const Logits& logits, Team& team, Workspace& workspace) {
   places_.resize(history_.size());
-  ledger_.make_room(history_.size());
+  undrawn_mass_.make_room(history_.size());
   steering_.resize(inputs_.size());
   for (const Beam& beam : beams_) {
     const AdaptiveTree& tree = trees_[beam.input];
@@ -51,10 +51,10 @@ void AdaptiveGroup::take_note(const Beam& beam, const Selection& selection, cons
     const std::span chosen(&chosen_[begin], end - begin);
     begin = end;
     const NodeId id = prefixes_.node[place];
-    if (follows_model && places_[id] == kNoNode && ledger_.note_if_mostly_left(id, chosen))
+    if (follows_model && places_[id] == kNoNode && undrawn_mass_.note_if_mostly_left(id, chosen))
       continue;
-    ledger_.note(prefixes_[place], chosen, trees_[beam.input], places_[id], model, workspace,
-                 team.workers);
+    undrawn_mass_.note(prefixes_[place], chosen, trees_[beam.input], places_[id], model, workspace,
+                       team.workers);
   }
 }
 
@@ -73,7 +73,7 @@ void AdaptiveGroup::hand_over() const {
     }
     const auto update = [&](NodeId id) {
       if (!tree[places[id]].is_leaf)
-        tree[places[id]].log_share = ledger_.log_share(id, tree, places[id]);
+        tree[places[id]].log_share = undrawn_mass_.log_share(id, tree, places[id]);
     };
     std::for_each(survivors.rbegin(), survivors.rend(), update);
     if (!survivors.empty()) update(history_[survivors.front()].parent);

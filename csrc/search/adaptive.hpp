@@ -2,8 +2,8 @@
 // rows that earlier rounds steer.
 #pragma once
 
-#include "search/ledger.hpp"
 #include "search/stochastic.hpp"
+#include "search/undrawn_mass.hpp"
 
 namespace sbs {
 
@@ -28,9 +28,9 @@ class AdaptiveGroup final : public StochasticGroup {
   const std::span<AdaptiveTree> trees_;
   const std::span<const Tokens> forced_;
   Column<NodeId> places_;  // in its tree, of each live prefix's node
-  Ledger ledger_;
-  Column<std::uint32_t> ends_;    // of each parent's children in `chosen_`
-  Column<Ledger::Child> chosen_;  // for the beam at hand
+  UndrawnMass undrawn_mass_;
+  Column<std::uint32_t> ends_;         // of each parent's children in `chosen_`
+  Column<UndrawnMass::Child> chosen_;  // for the beam at hand
 };
 
 }  // namespace sbs

@@ -31,7 +31,8 @@ inline Inputs seeded(Options options) {
 }
 
 inline std::shared_ptr<Search> start(bool stochastic, const Options& options) {
-  return stochastic ? Search::stochastic(seeded(options)) : Search::likeliest(seeded(options), {});
+  return stochastic ? Search::stochastic(seeded(options))
+                    : Search::beam_search(seeded(options), {});
 }
 
 inline std::shared_ptr<Search> run(std::shared_ptr<Search> search, const Logits& logits) {

@@ -7,7 +7,7 @@
 namespace sbs {
 
 // A beam holds the k likeliest live prefixes, then the k best candidates that have ended.
-class LikeliestGroup final : public Group {
+class BeamSearchGroup final : public Group {
  public:
   // When a search that has k candidates ends.
   enum class Stopping {
@@ -28,12 +28,12 @@ class LikeliestGroup final : public Group {
     }
   };
 
-  LikeliestGroup(const Setting& setting, const Options& options)
+  BeamSearchGroup(const Setting& setting, const Options& options)
       : Group(setting), options_(options) {}
 
  private:
-  class Intake;
-  class LikeliestMerge;
+  class BeamUpdate;
+  class BeamSearchMerge;
 
   // What a length divides a log-probability by, now and after the next token.
   struct Divisors {
@@ -43,14 +43,14 @@ class LikeliestGroup final : public Group {
   void merge_beams(const Logits&, Team&, Workspace&) override;
   void cut_off_beams() override;
 
-  double penalty_at(std::uint32_t length) const;
+  double divisor_at(std::uint32_t length) const;
   std::uint32_t first_candidate(const Beam&) const;
-  void nominate(const Prefix& candidate, Status, double penalty);
-  // The best k of the beam's candidates and the nominees, which it uses up.
+  void add_finished(const Prefix& candidate, Status, double divisor);
+  // The best k of the beam's candidates and the newly finished ones, which it uses up.
   std::span<const Leaf> rank_candidates(const Beam&, std::uint32_t first_candidate);
 
   const Options options_;
-  std::vector<Leaf> nominees_, ranked_;
+  std::vector<Leaf> newly_finished_, ranked_;
 };
 
 }  // namespace sbs

@@ -8,14 +8,14 @@
 
 namespace sbs {
 
-class Ledger {
+class UndrawnMass {
  public:
   struct Child {
     double logit;  // over the temperature, and near 0 for the row's best
     std::uint32_t token;
   };
 
-  void make_room(std::size_t nodes) { accounts_.resize(nodes); }
+  void make_room(std::size_t nodes) { parent_masses_.resize(nodes); }
 
   // From the log-probabilities of a parent's only children so far, if the rest is so large that
   // subtracting them cannot cancel. Returns whether it is.
@@ -29,12 +29,12 @@ class Ledger {
   double log_share(NodeId parent, const AdaptiveTree&, NodeId place) const;
 
  private:
-  struct Account {
+  struct ParentMass {
     double log_rest;  // NaN if it is 1 less the children
     std::size_t begin, end;
   };
 
-  Column<Account> accounts_;  // by node of the round's history
+  Column<ParentMass> parent_masses_;  // by node of the round's history
   Column<Child> children_;
   ShapedRow row_;
 };

@@ -1,23 +1,24 @@
-#include "search/ledger.hpp"
+#include "search/undrawn_mass.hpp"
 
 #include "search/workspace.hpp"
 
 namespace sbs {
 
-bool Ledger::note_if_mostly_left(NodeId parent, std::span<const Child> chosen) {
+bool UndrawnMass::note_if_mostly_left(NodeId parent, std::span<const Child> chosen) {
   constexpr double kLogHalf = -0.7;
   double sum = 0;
   if (chosen.size() > 1) {
     for (const Child& child : chosen) sum += std::exp(child.logit);
   }
   if (sum > 0.5 || chosen.front().logit > kLogHalf) return false;
-  accounts_[parent] = {kNaN, children_.size(), children_.size() + chosen.size()};
+  parent_masses_[parent] = {kNaN, children_.size(), children_.size() + chosen.size()};
   for (const Child& child : chosen) children_.push_back(child);
   return true;
 }
 
-void Ledger::note(const Prefix& parent, std::span<const Child> chosen, const AdaptiveTree& tree,
-                  NodeId place, const Shaper& shaper, Workspace& workspace, Workers& workers) {
+void UndrawnMass::note(const Prefix& parent, std::span<const Child> chosen,
+                       const AdaptiveTree& tree, NodeId place, const Shaper& shaper,
+                       Workspace& workspace, Workers& workers) {
   const Softmax& softmax = shaper.rules().softmax;
   Tiles& rest = workspace.tiles;
   const std::size_t begin = children_.size();
@@ -46,11 +47,11 @@ void Ledger::note(const Prefix& parent, std::span<const Child> chosen, const Ada
   for (Child& child : std::span(children_).subspan(begin)) child.logit = scaled(child.logit);
   const double log_rest =
       rest.total() > 0 ? scaled(rest.max()) + kernels().short_rows.log(rest.total()) : -kInfinity;
-  accounts_[parent.node] = {log_rest, begin, children_.size()};
+  parent_masses_[parent.node] = {log_rest, begin, children_.size()};
 }
 
-double Ledger::log_share(NodeId parent, const AdaptiveTree& tree, NodeId place) const {
-  const auto [noted_rest, begin, end] = accounts_[parent];
+double UndrawnMass::log_share(NodeId parent, const AdaptiveTree& tree, NodeId place) const {
+  const auto [noted_rest, begin, end] = parent_masses_[parent];
   const std::span children(children_.begin() + begin, end - begin);
   const auto log_share_of = [&](const Child& child) {
     const NodeId id = tree.child(place, child.token);

@@ -1,16 +1,16 @@
 // One beam's step of beam search: which children go on, which are candidates, and when to stop.
 #pragma once
 
+#include "search/beam_search.hpp"
 #include "search/fast/short_row_selector.hpp"
-#include "search/likeliest.hpp"
 
 namespace sbs {
 
 // It is shown the children, likeliest first, for as long as it wants more.
-class LikeliestGroup::Intake {
+class BeamSearchGroup::BeamUpdate {
  public:
-  Intake(LikeliestGroup& group, const Beam& beam, const Divisors& divisors, const Logits& logits,
-         Workers& workers)
+  BeamUpdate(BeamSearchGroup& group, const Beam& beam, const Divisors& divisors,
+             const Logits& logits, Workers& workers)
       : group_(group),
         beam_(beam),
         input_(group.inputs_[beam.input]),
@@ -20,9 +20,9 @@ class LikeliestGroup::Intake {
         is_last_step_(group.depth() + 1 == input_.max_length),
         divisors_(divisors),
         stopping_(group.options_.stopping),
-        kindest_penalty_(stopping_ == Stopping::when_hopeless
-                             ? std::max(divisors.of_children, group.penalty_at(input_.max_length))
-                             : divisors.of_children),
+        best_case_divisor_(stopping_ == Stopping::when_hopeless
+                               ? std::max(divisors.of_children, group.divisor_at(input_.max_length))
+                               : divisors.of_children),
         prunes_(stopping_ == Stopping::when_hopeless && group.options_.is_bounded(*input_.rules)),
         has_stops_(input_.rules->has_stops()),
         doubts_(group.verdicts().doubts_for(input_.k)),
@@ -31,7 +31,7 @@ class LikeliestGroup::Intake {
     group.choices_.clear();
     for (std::uint32_t place = beam.begin; logits.done && place < live_end_; ++place) {
       if (!logits.is_done(parents_.row[place])) continue;
-      group.nominate(parents_[place], Status::finished, divisors.of_parents);
+      group.add_finished(parents_[place], Status::finished, divisors.of_parents);
       ++candidates_;
     }
   }
@@ -41,9 +41,10 @@ class LikeliestGroup::Intake {
   // In the last step, nothing after the best k children can matter. Nor can it if those have all
   // ended, unless the search waits for longer sequences.
   std::size_t wanted() const {
-    const bool may_end = is_last_step_ || is_full() ||
-                         (live_ == 0 && taken_ >= input_.k && stopping_ != Stopping::when_hopeless);
-    return input_.k - (may_end ? std::min(taken_, input_.k) : live_);
+    const bool may_end =
+        is_last_step_ || is_full() ||
+        (live_ == 0 && considered_ >= input_.k && stopping_ != Stopping::when_hopeless);
+    return input_.k - (may_end ? std::min(considered_, input_.k) : live_);
   }
 
   // Whether nothing that starts with this log-probability can enter the best k. All that ranks
@@ -55,7 +56,7 @@ class LikeliestGroup::Intake {
     if (shaper_.bans(group_.depth(), edge)) return;
     const bool ends = edge.ends || is_last_step_ ||
                       (has_stops_ && group_.stops(beam_, child.parent, edge.token, doubts_));
-    const bool is_among_best = taken_++ < input_.k;
+    const bool is_among_best = considered_++ < input_.k;
     if (ends && !is_among_best) return;
     ++(ends ? candidates_ : live_);
     group_.choices_.push_back(child);
@@ -77,7 +78,7 @@ class LikeliestGroup::Intake {
     }
     if (list.is_complete) return true;
     candidates_ = candidates;
-    taken_ = live_ = 0;
+    considered_ = live_ = 0;
     group_.choices_.clear();
     return false;
   }
@@ -103,7 +104,7 @@ class LikeliestGroup::Intake {
   // It drops the live children that cannot matter.
   void append_candidates(std::uint32_t begin) {
     Prefixes& next = group_.next_;
-    if (live_ < chosen_.size()) nominate_ended(begin);
+    if (live_ < chosen_.size()) add_finished_children(begin);
     const auto candidates = group_.rank_candidates(beam_, live_end_);
     if (candidates.size() == input_.k) to_beat_ = candidates.back().score;
     std::uint32_t end = begin + live_;
@@ -114,22 +115,22 @@ class LikeliestGroup::Intake {
   }
 
   bool is_full() const { return stopping_ == Stopping::at_once && candidates_ >= input_.k; }
-  bool falls_short(double log_prob) const { return log_prob / kindest_penalty_ <= to_beat_; }
+  bool falls_short(double log_prob) const { return log_prob / best_case_divisor_ <= to_beat_; }
 
   // Leaves the live children at the front.
-  void nominate_ended(std::uint32_t begin) {
+  void add_finished_children(std::uint32_t begin) {
     Prefixes& next = group_.next_;
     for (std::uint32_t place = begin, kept = begin; place < next.size(); ++place) {
       const Prefix child = next[place];
       if (!child.live()) {
-        group_.nominate(child, child.status, divisors_.of_children);
+        group_.add_finished(child, child.status, divisors_.of_children);
       } else if (kept++ < place) {
         next.set(kept - 1, child);
       }
     }
   }
 
-  LikeliestGroup& group_;
+  BeamSearchGroup& group_;
   const Beam& beam_;
   const Input input_;
   const Shaper shaper_;
@@ -138,12 +139,12 @@ class LikeliestGroup::Intake {
   const bool is_last_step_;
   const Divisors divisors_;
   const Stopping stopping_;
-  const double kindest_penalty_;  // that the stopping rule grants a live prefix
+  const double best_case_divisor_;  // that the stopping rule grants a live prefix
   const bool prunes_, has_stops_;
   std::size_t doubts_;
   std::uint32_t candidates_;  // old and new
   double to_beat_;            // the score of the k-th candidate
-  std::uint32_t taken_ = 0, live_ = 0;
+  std::uint32_t considered_ = 0, live_ = 0;
   std::span<const Choice> chosen_;
 };
 
