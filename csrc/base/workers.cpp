@@ -72,11 +72,11 @@ std::size_t usable_cpus() {
   return std::max(1u, std::thread::hardware_concurrency());
 }
 
-class Workers::Crew {
+class Workers::Pool {
  public:
   const pid_t process = getpid();
 
-  ~Crew() {
+  ~Pool() {
     {
       const std::lock_guard lock(mutex_);
       dismissed_ = true;
@@ -86,7 +86,7 @@ class Workers::Crew {
   }
 
   void run(Job& job, std::size_t threads, const Poll& poll) {
-    hire(threads - 1);
+    spawn(threads - 1);
     {
       const std::lock_guard lock(mutex_);
       job_ = &job;
@@ -103,7 +103,7 @@ class Workers::Crew {
   }
 
  private:
-  void hire(std::size_t helpers) {
+  void spawn(std::size_t helpers) {
     try {
       while (threads_.size() < helpers) {
         threads_.emplace_back([this, worker = threads_.size() + 1] { serve(worker); });
@@ -164,25 +164,25 @@ std::size_t Workers::threads_for_long_job(double nanoseconds) {
 }
 
 void Workers::run(std::size_t count, std::size_t threads, const Task& task, const Poll& poll) {
-  abandon_crew_after_fork();
-  if (!crew_) crew_ = std::make_unique<Crew>();
+  abandon_pool_after_fork();
+  if (!pool_) pool_ = std::make_unique<Pool>();
   Job job(count, task);
   struct Busy {
     bool& flag;
     ~Busy() { flag = false; }
   } busy{busy_ = true};
-  crew_->run(job, std::clamp<std::size_t>(count, 1, threads), poll);
+  pool_->run(job, std::clamp<std::size_t>(count, 1, threads), poll);
   job.rethrow();
 }
 
 void Workers::dismiss() {
-  abandon_crew_after_fork();
-  crew_.reset();
+  abandon_pool_after_fork();
+  pool_.reset();
 }
 
-void Workers::abandon_crew_after_fork() {
+void Workers::abandon_pool_after_fork() {
   // The child has none of the threads, so it can neither join them nor trust their mutex.
-  if (crew_ && crew_->process != getpid()) static_cast<void>(crew_.release());
+  if (pool_ && pool_->process != getpid()) static_cast<void>(pool_.release());
 }
 
 }  // namespace sbs

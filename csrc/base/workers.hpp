@@ -55,15 +55,15 @@ class Workers {
   }
 
  private:
-  class Crew;
+  class Pool;
 
   std::size_t threads_for_long_job(double nanoseconds);
-  void abandon_crew_after_fork();
+  void abandon_pool_after_fork();
 
   std::size_t limit_;
   double unshared_nanoseconds_ = 0;
   bool busy_ = false;  // written by the caller alone, while no other thread is in a job
-  std::unique_ptr<Crew> crew_;
+  std::unique_ptr<Pool> pool_;
 };
 
 }  // namespace sbs

@@ -31,12 +31,12 @@ void Lockstep::write_tokens(GroupSpan groups, std::int64_t* out) const {
   }
 }
 
-void Lockstep::advance(GroupSpan groups, const Logits& logits, Team& team, Workspace& workspace,
-                       const StopFunction& stop) {
+void Lockstep::advance(GroupSpan groups, const Logits& logits, ThreadWorkspaces& workspaces,
+                       Workspace& workspace, const StopFunction& stop) {
   find_running(groups);
   try {
-    stop ? expand_until_settled(logits, team, workspace, stop)
-         : expand(running_, logits, team, workspace);
+    stop ? expand_until_settled(logits, workspaces, workspace, stop)
+         : expand(running_, logits, workspaces, workspace);
   } catch (const InvalidRow& error) {
     throw std::invalid_argument(error.what() +
                                 (", input " + std::to_string(rows_.inputs[error.row])) +
@@ -59,25 +59,26 @@ void Lockstep::find_running(GroupSpan groups) {
   }
 }
 
-void Lockstep::expand(std::span<Group* const> groups, const Logits& logits, Team& team,
-                      Workspace& workspace) {
+void Lockstep::expand(std::span<Group* const> groups, const Logits& logits,
+                      ThreadWorkspaces& workspaces, Workspace& workspace) {
   std::size_t threads = 1;
   if (groups.size() > 1) {
     const Group& first = *groups.front();
     const double each = first.nanoseconds_per_row(first.inputs().front(), logits);
-    threads = team.workers.threads_for(rows_.size() * each * groups.size() / running_.size());
+    threads = workspaces.workers.threads_for(rows_.size() * each * groups.size() / running_.size());
     if (groups.size() < threads) threads = 1;  // each beam then spreads its own rows
   }
-  team.for_each(groups.size(), threads, workspace,
-                [&](std::size_t i, Workspace& own) { groups[i]->expand(logits, team, own); });
+  workspaces.for_each(groups.size(), threads, workspace, [&](std::size_t i, Workspace& own) {
+    groups[i]->expand(logits, workspaces, own);
+  });
 }
 
-void Lockstep::expand_until_settled(const Logits& logits, Team& team, Workspace& workspace,
-                                    const StopFunction& stop) {
+void Lockstep::expand_until_settled(const Logits& logits, ThreadWorkspaces& workspaces,
+                                    Workspace& workspace, const StopFunction& stop) {
   std::vector<Group*> unsettled = running_;
   for (Group* group : unsettled) group->verdicts().clear();
   while (!unsettled.empty()) {
-    expand(unsettled, logits, team, workspace);
+    expand(unsettled, logits, workspaces, workspace);
     consult(stop, unsettled, depth_);
   }
 }

@@ -29,7 +29,7 @@ class Lockstep {
   void write_tokens(GroupSpan, std::int64_t* out) const;
 
   // Takes one step, or throws and changes nothing.
-  void advance(GroupSpan, const Logits&, Team&, Workspace&, const StopFunction& = {});
+  void advance(GroupSpan, const Logits&, ThreadWorkspaces&, Workspace&, const StopFunction& = {});
 
   // Ends every search at this depth, or throws and changes nothing.
   void cut_off(GroupSpan);
@@ -43,8 +43,8 @@ class Lockstep {
 
  private:
   void find_running(GroupSpan);
-  void expand(std::span<Group* const>, const Logits&, Team&, Workspace&);
-  void expand_until_settled(const Logits&, Team&, Workspace&, const StopFunction&);
+  void expand(std::span<Group* const>, const Logits&, ThreadWorkspaces&, Workspace&);
+  void expand_until_settled(const Logits&, ThreadWorkspaces&, Workspace&, const StopFunction&);
   void commit();
   void resize_rows(std::size_t count);
   void place_rows() noexcept;

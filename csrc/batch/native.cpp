@@ -121,16 +121,17 @@ class Caller {
 
 class NativeBatch {
  public:
-  NativeBatch(const Inputs& inputs, const MakeGroup& make_group, const NativeRun& run, Team& team)
+  NativeBatch(const Inputs& inputs, const MakeGroup& make_group, const NativeRun& run,
+              ThreadWorkspaces& workspaces)
       : inputs_(inputs),
         make_group_(make_group),
         run_(run),
-        team_(team),
+        workspaces_(workspaces),
         interruption_(run.interrupted),
         group_size_(std::clamp<std::size_t>(inputs.size() / kEnoughTasks, 1, kLargestGroup)),
         groups_(divide_up(inputs.size(), group_size_)) {}
 
-  ~NativeBatch() { team_.workers.dismiss(); }
+  ~NativeBatch() { workspaces_.workers.dismiss(); }
 
   // The callback's cost is unknown, so the calling thread starts alone and watches the clock.
   std::optional<Groups> run() {
@@ -142,7 +143,7 @@ class NativeBatch {
       const std::size_t left = groups_.size() - first;
       const std::chrono::duration<double, std::nano> spent = Clock::now() - start;
       const double each = first > 0 ? spent.count() / first : guess;
-      const std::size_t threads = left > 1 ? team_.workers.threads_for(each * left) : 1;
+      const std::size_t threads = left > 1 ? workspaces_.workers.threads_for(each * left) : 1;
       if (threads > 1) {
         share(first, std::min(threads, left));
         break;
@@ -157,9 +158,9 @@ class NativeBatch {
   static constexpr std::size_t kEnoughTasks = 2 * Workers::kMostThreads, kLargestGroup = 64;
 
   void share(std::size_t first, std::size_t threads) {
-    team_.staff(threads);
+    workspaces_.reserve(threads);
     while (callers_.size() < threads) callers_.push_back(std::make_unique<Caller>());
-    team_.workers.run(
+    workspaces_.workers.run(
         groups_.size() - first, threads,
         [&](std::size_t index, std::size_t worker) { decode_group(first + index, worker); },
         [&] { interruption_.poll(); });
@@ -180,7 +181,8 @@ class NativeBatch {
         caller.start(inputs_, run_, input);
         group[0]->add(inputs_[input], 0);
         while (!caller.lockstep.done() && goes_on(number)) {
-          caller.lockstep.advance(group, caller.call(run_.step, group), team_, team_.of(worker));
+          caller.lockstep.advance(group, caller.call(run_.step, group), workspaces_,
+                                  workspaces_.of(worker));
           if (worker == 0) interruption_.poll();
         }
       }
@@ -195,7 +197,7 @@ class NativeBatch {
   const Inputs& inputs_;
   const MakeGroup& make_group_;
   const NativeRun& run_;
-  Team& team_;
+  ThreadWorkspaces& workspaces_;
   Interruption interruption_;
   const std::size_t group_size_;
   Groups groups_;
@@ -224,8 +226,8 @@ bool fail_running_step(std::exception_ptr error) {
 }
 
 std::optional<Groups> decode_natively(const Inputs& inputs, const MakeGroup& make_group,
-                                      const NativeRun& run, Team& team) {
-  return NativeBatch(inputs, make_group, run, team).run();
+                                      const NativeRun& run, ThreadWorkspaces& workspaces) {
+  return NativeBatch(inputs, make_group, run, workspaces).run();
 }
 
 }  // namespace sbs

@@ -31,6 +31,7 @@ using MakeGroup = std::function<std::unique_ptr<Group>(const Group::Setting&)>;
 
 // Decodes each input on its own, spreading the inputs over the threads. Returns their groups, or
 // nothing if it was interrupted.
-std::optional<Groups> decode_natively(const Inputs&, const MakeGroup&, const NativeRun&, Team&);
+std::optional<Groups> decode_natively(const Inputs&, const MakeGroup&, const NativeRun&,
+                                      ThreadWorkspaces&);
 
 }  // namespace sbs

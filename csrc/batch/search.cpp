@@ -56,7 +56,7 @@ void Search::advance(const Logits& logits, const StopFunction& stop) {
   // Truncating a row can take as much memory as reading dozens.
   most_logits_ =
       std::max(most_logits_, std::max<std::size_t>(rows().size(), 64) * logits.first.size);
-  lockstep_.advance(groups_, logits, team(), team().lead(), stop);
+  lockstep_.advance(groups_, logits, workspaces(), workspaces().lead(), stop);
   note_change(lockstep_.done());
 }
 
@@ -71,7 +71,7 @@ bool Search::run_natively(const NativeRun& run) {
   if (done_) return true;
   if (version_ > 0) throw std::logic_error("a native step must run the whole search");
   inputs_.check_endings_fit(run.step.vocab_size);
-  std::optional<Groups> groups = decode_natively(inputs_, make_group_, run, team());
+  std::optional<Groups> groups = decode_natively(inputs_, make_group_, run, workspaces());
   if (!groups) return false;
   most_prefixes_ = SIZE_MAX;  // unknown
   groups_ = std::move(*groups);
@@ -113,9 +113,9 @@ void Search::form_groups(std::size_t row_size) {
   }
 }
 
-Team& Search::team() {
-  if (!team_) team_ = Team::borrow(inputs_.threads());
-  return *team_;
+ThreadWorkspaces& Search::workspaces() {
+  if (!workspaces_) workspaces_ = ThreadWorkspaces::borrow(inputs_.threads());
+  return *workspaces_;
 }
 
 void Search::note_change(bool is_done) {
@@ -125,7 +125,8 @@ void Search::note_change(bool is_done) {
   // The results need memory next.
   lockstep_.release_rows();
   for (const auto& group : groups_) group->release_beams();
-  if (team_) Team::give_back(std::move(team_), most_prefixes_, most_logits_);
+  if (workspaces_)
+    ThreadWorkspaces::give_back(std::move(workspaces_), most_prefixes_, most_logits_);
 }
 
 }  // namespace sbs

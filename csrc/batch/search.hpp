@@ -36,7 +36,7 @@ class Search {
   bool run_natively(const NativeRun&);
 
   // Ends the threads now, since a traceback can keep a failed search alive for long.
-  void dismiss_threads() { team_.reset(); }
+  void dismiss_threads() { workspaces_.reset(); }
 
   // For a search that is done.
   GroupSpan groups() const { return groups_; }
@@ -45,14 +45,14 @@ class Search {
  private:
   void check_vocabulary(const Logits&);
   void form_groups(std::size_t row_size);
-  Team& team();
+  ThreadWorkspaces& workspaces();
   void note_change(bool is_done);
 
   const Inputs inputs_;
   const MakeGroup make_group_;
   Groups groups_;  // formed at the first step, when the cost of a row is known
   Lockstep lockstep_;
-  std::unique_ptr<Team> team_;                       // from the first step to the last
+  std::unique_ptr<ThreadWorkspaces> workspaces_;     // from the first step to the last
   std::size_t most_prefixes_ = 0, most_logits_ = 0;  // of a step
   std::vector<std::int64_t> ids_;                    // as last read
   std::size_t ids_depth_ = 0;

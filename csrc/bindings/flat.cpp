@@ -8,14 +8,14 @@
 namespace sbs {
 namespace {
 
-// Calls `work(matrix, team)` without the GIL.
+// Calls `work(matrix, workspaces)` without the GIL.
 template <class Work>
 void run(const LogitsView& view, std::size_t k, std::size_t threads, const Work& work) {
   require(k > 0, "k must be at least 1");
   const CoreCall call(view.rows * row_nanoseconds(view.logits.first.size) + 60.0 * k);
-  std::unique_ptr<Team> team = Team::borrow(threads);
-  work(Matrix{view.logits, view.rows}, *team);
-  Team::give_back(std::move(team), k, view.rows * view.logits.first.size);
+  std::unique_ptr<ThreadWorkspaces> workspaces = ThreadWorkspaces::borrow(threads);
+  work(Matrix{view.logits, view.rows}, *workspaces);
+  ThreadWorkspaces::give_back(std::move(workspaces), k, view.rows * view.logits.first.size);
 }
 
 const double* per_row(const DenseArray<double>& values, const LogitsView& view) {
@@ -36,9 +36,9 @@ py::tuple take_stochastic_step(const py::array& logits, const DenseArray<double>
                                std::uint64_t seed, std::size_t threads) {
   const LogitsView view(logits);
   Children children;
-  run(view, k, threads, [&](const Matrix& matrix, Team& team) {
+  run(view, k, threads, [&](const Matrix& matrix, ThreadWorkspaces& workspaces) {
     children = stochastic_step(matrix, per_row(log_probs, view), per_row(gumbels, view), k,
-                               temperature, seed, team);
+                               temperature, seed, workspaces);
   });
   return py::make_tuple(column<std::int64_t>(children, &Child::row),
                         column<std::int64_t>(children, &Child::token),
@@ -50,8 +50,8 @@ py::tuple take_beam_step(const py::array& logits, const DenseArray<double>& log_
                          std::size_t k, double temperature, std::size_t threads) {
   const LogitsView view(logits);
   Children children;
-  run(view, k, threads, [&](const Matrix& matrix, Team& team) {
-    children = beam_step(matrix, per_row(log_probs, view), k, temperature, team);
+  run(view, k, threads, [&](const Matrix& matrix, ThreadWorkspaces& workspaces) {
+    children = beam_step(matrix, per_row(log_probs, view), k, temperature, workspaces);
   });
   return py::make_tuple(column<std::int64_t>(children, &Child::row),
                         column<std::int64_t>(children, &Child::token),
@@ -96,8 +96,9 @@ py::tuple take_top_k(const py::array& values, std::size_t k, std::size_t threads
   py::array indices = axis.new_results(kInt64, k);
   py::array best =
       axis.new_results(is_bfloat16 ? py::dtype::num_of<float>() : values.dtype().num(), k);
-  run(axis.rows, k, threads, [&](const Matrix& matrix, Team& team) {
-    top_k(matrix, k, static_cast<std::int64_t*>(indices.mutable_data()), best.mutable_data(), team);
+  run(axis.rows, k, threads, [&](const Matrix& matrix, ThreadWorkspaces& workspaces) {
+    top_k(matrix, k, static_cast<std::int64_t*>(indices.mutable_data()), best.mutable_data(),
+          workspaces);
   });
   return py::make_tuple(indices, best);
 }
@@ -106,9 +107,9 @@ py::tuple take_gumbel_top_k(const py::array& logits, std::size_t k, double tempe
                             std::uint64_t seed, std::size_t threads) {
   const LastAxis axis(logits);
   py::array indices = axis.new_results(kInt64, k), gumbels = axis.new_results(kFloat64, k);
-  run(axis.rows, k, threads, [&](const Matrix& matrix, Team& team) {
+  run(axis.rows, k, threads, [&](const Matrix& matrix, ThreadWorkspaces& workspaces) {
     gumbel_top_k(matrix, k, temperature, seed, static_cast<std::int64_t*>(indices.mutable_data()),
-                 static_cast<double*>(gumbels.mutable_data()), team);
+                 static_cast<double*>(gumbels.mutable_data()), workspaces);
   });
   return py::make_tuple(indices, gumbels);
 }

@@ -51,13 +51,13 @@ std::span<const Ranked> select_reaching(const PerturbedRow& row, Values bounds, 
 
 // Few tokens can be among the best k, and a bound that needs no logarithm rules out the rest.
 // Empty if the best reach down to where bounds promise nothing.
-std::span<const Ranked> select_by_bounds(const PerturbedRow& row, std::size_t k, Team& team,
-                                         Workspace& own) {
+std::span<const Ranked> select_by_bounds(const PerturbedRow& row, std::size_t k,
+                                         ThreadWorkspaces& workspaces, Workspace& own) {
   const std::size_t contenders = k + k / 4 + 2;
   // Larger groups leave fewer bounds to search, and more tokens to score.
   std::size_t fold = kLine;
   while (fold > 1 && 64 * fold * fold * contenders > row.size()) fold /= 2;
-  const Values bounds = row.bounds(fold, own.perturbing, team.workers);
+  const Values bounds = row.bounds(fold, own.perturbing, workspaces.workers);
   const double floor = own.sampling.top_k.lower_bound(bounds, contenders);
   const auto best = select_reaching(row, bounds, fold, floor, k, own);
   if (best.empty() || best.back().value <= PerturbedRow::kCoarse) return {};
@@ -65,14 +65,14 @@ std::span<const Ranked> select_by_bounds(const PerturbedRow& row, std::size_t k,
   return select_reaching(row, bounds, fold, best.back().value, k, own);
 }
 
-std::span<const Ranked> select_perturbed(const PerturbedRow& row, std::size_t k, Team& team,
-                                         Workspace& own) {
+std::span<const Ranked> select_perturbed(const PerturbedRow& row, std::size_t k,
+                                         ThreadWorkspaces& workspaces, Workspace& own) {
   std::span<const Ranked> best;
   if (by_bounds_nanoseconds(row.size(), k) < by_scores_nanoseconds(row.size(), k)) {
-    best = select_by_bounds(row, k, team, own);
+    best = select_by_bounds(row, k, workspaces, own);
   }
   if (best.empty()) {
-    best = select_best(row.size(), k, team, own,
+    best = select_best(row.size(), k, workspaces, own,
                        [&](std::size_t begin, std::size_t count, Workspace& workspace) {
                          return row.scores(begin, count, workspace.perturbing);
                        });
@@ -84,7 +84,7 @@ std::span<const Ranked> select_perturbed(const PerturbedRow& row, std::size_t k,
 class TopKSampler {
  public:
   TopKSampler(const Matrix& matrix, std::size_t k, double temperature, std::uint64_t seed,
-              std::int64_t* indices, double* gumbels, Team& team)
+              std::int64_t* indices, double* gumbels, ThreadWorkspaces& workspaces)
       : logits_(matrix.logits),
         k_(k),
         drawn_(std::min<std::size_t>(k, matrix.logits.first.size)),
@@ -93,10 +93,10 @@ class TopKSampler {
         seed_(seed),
         indices_(indices),
         gumbels_(gumbels),
-        team_(team) {}
+        workspaces_(workspaces) {}
 
   void from_row(std::size_t r, Workspace& own) const {
-    own.tiles.scan(logits_.row(r), softmax_, team_.workers);
+    own.tiles.scan(logits_.row(r), softmax_, workspaces_.workers);
     if (!own.tiles.valid()) throw InvalidRow(r, kNotFinite);
     draw(r, Normalizer::of(own.tiles), own);
   }
@@ -128,7 +128,8 @@ class TopKSampler {
     };
     if (normalizer.log_total == -kInfinity) {
       write_all({});
-    } else if (PerturbedRow::is_coarse(write_all(select_perturbed(row, drawn_, team_, own)))) {
+    } else if (PerturbedRow::is_coarse(
+                   write_all(select_perturbed(row, drawn_, workspaces_, own)))) {
       write_all(row.select_finely(drawn_, own.contenders, own.perturbing));
     }
   }
@@ -176,19 +177,19 @@ class TopKSampler {
   const std::uint64_t seed_;
   std::int64_t* const indices_;
   double* const gumbels_;
-  Team& team_;
+  ThreadWorkspaces& workspaces_;
 };
 
 }  // namespace
 
 void gumbel_top_k(const Matrix& matrix, std::size_t k, double temperature, std::uint64_t seed,
-                  std::int64_t* indices, double* gumbels, Team& team) {
-  const TopKSampler draws(matrix, k, temperature, seed, indices, gumbels, team);
+                  std::int64_t* indices, double* gumbels, ThreadWorkspaces& workspaces) {
+  const TopKSampler draws(matrix, k, temperature, seed, indices, gumbels, workspaces);
   const std::size_t size = matrix.logits.first.size;
   if (size > 0 && size <= kLongestSummedAcross) {
-    for_blocks(matrix, k, team, std::bind_front(&TopKSampler::from_block, &draws));
+    for_blocks(matrix, k, workspaces, std::bind_front(&TopKSampler::from_block, &draws));
   } else {
-    for_rows(matrix, k, team, std::bind_front(&TopKSampler::from_row, &draws));
+    for_rows(matrix, k, workspaces, std::bind_front(&TopKSampler::from_row, &draws));
   }
 }
 

@@ -6,29 +6,32 @@
 
 namespace sbs {
 
-inline std::size_t threads_for_rows(const Matrix& matrix, double nanoseconds_each, Team& team) {
-  return matrix.rows > 1 ? team.workers.threads_for(nanoseconds_each * matrix.rows) : 1;
+inline std::size_t threads_for_rows(const Matrix& matrix, double nanoseconds_each,
+                                    ThreadWorkspaces& workspaces) {
+  return matrix.rows > 1 ? workspaces.workers.threads_for(nanoseconds_each * matrix.rows) : 1;
 }
 
 // Calls `body(row, workspace)` for each row, spreading the rows when there are enough of them.
 template <class Body>
-void for_rows(const Matrix& matrix, std::size_t k, Team& team, const Body& body) {
+void for_rows(const Matrix& matrix, std::size_t k, ThreadWorkspaces& workspaces, const Body& body) {
   const std::size_t size = matrix.logits.first.size;
   const double each = row_nanoseconds(size) + 10.0 * std::min(k, size);
-  team.for_each(matrix.rows, threads_for_rows(matrix, each, team), team.lead(), body);
+  workspaces.for_each(matrix.rows, threads_for_rows(matrix, each, workspaces), workspaces.lead(),
+                      body);
 }
 
 // The same for short rows, as `body(block, its first row, workspace)`.
 template <class Body>
-void for_blocks(const Matrix& matrix, std::size_t k, Team& team, const Body& body) {
+void for_blocks(const Matrix& matrix, std::size_t k, ThreadWorkspaces& workspaces,
+                const Body& body) {
   const std::size_t size = matrix.logits.first.size;
   const double each = 5 + 0.5 * size + 2.0 * std::min(k, size);
   const auto visit = [&](std::size_t block, Workspace& own) {
     const std::size_t first = block * kLine, rows = std::min(kLine, matrix.rows - first);
     body(RowBlock{matrix.logits.row(first), matrix.logits.stride, rows}, first, own);
   };
-  team.for_each(divide_up(matrix.rows, kLine), threads_for_rows(matrix, each, team), team.lead(),
-                visit);
+  workspaces.for_each(divide_up(matrix.rows, kLine), threads_for_rows(matrix, each, workspaces),
+                      workspaces.lead(), visit);
 }
 
 // Rough times to select k from one short row: by itself, and as its share of a block's insertions.
@@ -46,8 +49,8 @@ inline double select_across_nanoseconds(const Matrix& matrix, std::size_t k, DTy
 // TopK::select over `size` values, which `read(begin, count, workspace)` gives a part at a time.
 // A part stays in cache for both of the passes over it, and parts can go to different threads.
 template <class Read>
-std::span<const Ranked> select_best(std::size_t size, std::size_t k, Team& team, Workspace& own,
-                                    const Read& read) {
+std::span<const Ranked> select_best(std::size_t size, std::size_t k, ThreadWorkspaces& workspaces,
+                                    Workspace& own, const Read& read) {
   const std::size_t least_part = std::max<std::size_t>(1 << 18, 512 * k);
   if (size < 2 * least_part) return own.sampling.top_k.select(read(0, size, own), k);
   const std::size_t parts = size / least_part;
@@ -56,8 +59,8 @@ std::span<const Ranked> select_best(std::size_t size, std::size_t k, Team& team,
     return part == parts ? size : part * size / parts / kLine * kLine;
   };
   const std::span finalists(own.finalists.room_for(parts * k), parts * k);
-  const std::size_t threads = team.workers.threads_for(row_nanoseconds(size));
-  team.for_each(parts, threads, own, [&](std::size_t part, Workspace& workspace) {
+  const std::size_t threads = workspaces.workers.threads_for(row_nanoseconds(size));
+  workspaces.for_each(parts, threads, own, [&](std::size_t part, Workspace& workspace) {
     const std::size_t begin = start_of(part), count = start_of(part + 1) - begin;
     Ranked* out = &finalists[part * k];
     out->value = std::numeric_limits<double>::quiet_NaN();  // stays if the part holds NaN

@@ -30,12 +30,12 @@ std::vector<Prefix> rank_parents(std::size_t rows, const double* log_probs, cons
 }
 
 std::vector<Child> take_step(Group& group, std::span<const Prefix> parents, const Matrix& matrix,
-                             std::size_t k, double temperature, Team& team) {
+                             std::size_t k, double temperature, ThreadWorkspaces& workspaces) {
   if (parents.empty()) return {};
   const Rules rules{make_softmax(temperature)};
   group.reserve(1, k);
   group.adopt({&rules, static_cast<std::uint32_t>(k), kNoLengthLimit}, parents, matrix.rows);
-  group.expand(matrix.logits, team, team.lead());
+  group.expand(matrix.logits, workspaces, workspaces.lead());
   group.commit();
   std::vector<Child> children(group.prefixes().size());
   for (std::size_t place = 0; place < children.size(); ++place) {
@@ -48,11 +48,12 @@ std::vector<Child> take_step(Group& group, std::span<const Prefix> parents, cons
 }  // namespace
 
 Children stochastic_step(const Matrix& matrix, const double* log_probs, const double* gumbels,
-                         std::size_t k, double temperature, std::uint64_t seed, Team& team) {
+                         std::size_t k, double temperature, std::uint64_t seed,
+                         ThreadWorkspaces& workspaces) {
   StochasticGroup group({}, /*keeps_dead_ends=*/false);
   const auto parents = rank_parents(matrix.rows, log_probs, gumbels, Noise::of_root(seed));
   // Only drawing one more shows the threshold, since the next parent may have no children.
-  Children children{take_step(group, parents, matrix, k + 1, temperature, team)};
+  Children children{take_step(group, parents, matrix, k + 1, temperature, workspaces)};
   if (children.best.size() > k) {
     children.threshold = children.best.back().score;
     children.best.pop_back();
@@ -61,10 +62,10 @@ Children stochastic_step(const Matrix& matrix, const double* log_probs, const do
 }
 
 Children beam_step(const Matrix& matrix, const double* log_probs, std::size_t k, double temperature,
-                   Team& team) {
+                   ThreadWorkspaces& workspaces) {
   BeamSearchGroup group({}, {});
   const auto parents = rank_parents(matrix.rows, log_probs, log_probs, {});
-  return {take_step(group, parents, matrix, k, temperature, team)};
+  return {take_step(group, parents, matrix, k, temperature, workspaces)};
 }
 
 }  // namespace sbs

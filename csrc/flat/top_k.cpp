@@ -11,7 +11,8 @@ namespace {
 
 }  // namespace
 
-void top_k(const Matrix& matrix, std::size_t k, std::int64_t* indices, void* values, Team& team) {
+void top_k(const Matrix& matrix, std::size_t k, std::int64_t* indices, void* values,
+           ThreadWorkspaces& workspaces) {
   const DType dtype = matrix.logits.first.dtype;
   const DType returned = dtype == DType::bfloat16 ? DType::float32 : dtype;
   const auto values_of = [&, bytes = k * item_size(returned)](std::size_t r) {
@@ -24,7 +25,7 @@ void top_k(const Matrix& matrix, std::size_t k, std::int64_t* indices, void* val
   const auto select_row = [&](std::size_t r, Workspace& own) {
     const Values row = matrix.logits.row(r);
     const auto best = select_best(
-        row.size, k, team, own,
+        row.size, k, workspaces, own,
         [&](std::size_t begin, std::size_t count, Workspace&) { return row.slice(begin, count); });
     if (best.empty()) refuse_nan(r);
     std::ranges::transform(best, indices + r * k, &Ranked::index);
@@ -37,10 +38,10 @@ void top_k(const Matrix& matrix, std::size_t k, std::int64_t* indices, void* val
   const std::size_t size = matrix.logits.first.size;
   if (size > kLongestShortRow ||
       select_nanoseconds(size, k) < select_across_nanoseconds(matrix, k, dtype)) {
-    return for_rows(matrix, k, team, select_row);
+    return for_rows(matrix, k, workspaces, select_row);
   }
 
-  for_blocks(matrix, k, team, [&](const RowBlock& block, std::size_t first, Workspace& own) {
+  for_blocks(matrix, k, workspaces, [&](const RowBlock& block, std::size_t first, Workspace& own) {
     BlockScratch& scratch = *own.block.room_for(1);
     const Values columns = kernels().to_columns(block, scratch.staged);
     const bool is_widened = columns.dtype != returned;

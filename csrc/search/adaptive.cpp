@@ -7,7 +7,8 @@
 
 namespace sbs {
 
-void AdaptiveGroup::merge_beams(const Logits& logits, Team& team, Workspace& workspace) {
+void AdaptiveGroup::merge_beams(const Logits& logits, ThreadWorkspaces& workspaces,
+                                Workspace& workspace) {
   places_.resize(history_.size());
   undrawn_mass_.make_room(history_.size());
   steering_.resize(inputs_.size());
@@ -24,13 +25,13 @@ void AdaptiveGroup::merge_beams(const Logits& logits, Team& team, Workspace& wor
     }
     steering_[beam.input] = {is_steered ? &tree : nullptr, places_.begin(), forced_[beam.input]};
   }
-  StochasticGroup::merge_beams(logits, team, workspace);
+  StochasticGroup::merge_beams(logits, workspaces, workspace);
 }
 
 void AdaptiveGroup::take_note(const Beam& beam, const Selection& selection, const Logits& logits,
-                              Team& team, Workspace& workspace) {
+                              ThreadWorkspaces& workspaces, Workspace& workspace) {
   const Rules& rules = *inputs_[beam.input].rules;
-  const Shaper model(rules, logits, history_, team.workers);
+  const Shaper model(rules, logits, history_, workspaces.workers);
   ends_.resize(beam.end - beam.begin + 1);
   std::ranges::fill(ends_, 0);
   for (const Choice& choice : selection.choices) {
@@ -54,7 +55,7 @@ void AdaptiveGroup::take_note(const Beam& beam, const Selection& selection, cons
     if (follows_model && places_[id] == kNoNode && undrawn_mass_.note_if_mostly_left(id, chosen))
       continue;
     undrawn_mass_.note(prefixes_[place], chosen, trees_[beam.input], places_[id], model, workspace,
-                       team.workers);
+                       workspaces.workers);
   }
 }
 

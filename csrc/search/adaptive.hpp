@@ -22,8 +22,9 @@ class AdaptiveGroup final : public StochasticGroup {
   void hand_over() const;
 
  private:
-  void merge_beams(const Logits&, Team&, Workspace&) override;
-  void take_note(const Beam&, const Selection&, const Logits&, Team&, Workspace&) override;
+  void merge_beams(const Logits&, ThreadWorkspaces&, Workspace&) override;
+  void take_note(const Beam&, const Selection&, const Logits&, ThreadWorkspaces&,
+                 Workspace&) override;
 
   const std::span<AdaptiveTree> trees_;
   const std::span<const Tokens> forced_;

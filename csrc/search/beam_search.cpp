@@ -17,8 +17,8 @@ bool ranks_higher(const Leaf& a, const Leaf& b) {
 class BeamSearchGroup::BeamSearchMerge : Merge<BeamSearchMerge, RankedRow> {
  public:
   BeamSearchMerge(const BeamSearchGroup& group, const Beam& beam, BeamUpdate& update,
-                  const Logits& logits, Team& team, Workspace& workspace)
-      : Merge(group, beam, update.live_end(), logits, team, workspace, workspace.ranked),
+                  const Logits& logits, ThreadWorkspaces& workspaces, Workspace& workspace)
+      : Merge(group, beam, update.live_end(), logits, workspaces, workspace, workspace.ranked),
         update_(update),
         scoring_(group.options_.scoring),
         is_bounded_(group.options_.is_bounded(*input_.rules)) {}
@@ -59,7 +59,7 @@ class BeamSearchGroup::BeamSearchMerge : Merge<BeamSearchMerge, RankedRow> {
   bool reads_row(std::uint32_t place) const { return !is_done(place); }
 
   void read(const Prefix& parent, RankedRow& row, Workspace& own) const {
-    row.read(shaper_, parent, scoring_, own.shaping, own.tiles, team_.workers);
+    row.read(shaper_, parent, scoring_, own.shaping, own.tiles, workspaces_.workers);
   }
 
   BeamUpdate& update_;
@@ -67,7 +67,8 @@ class BeamSearchGroup::BeamSearchMerge : Merge<BeamSearchMerge, RankedRow> {
   const bool is_bounded_;
 };
 
-void BeamSearchGroup::merge_beams(const Logits& logits, Team& team, Workspace& workspace) {
+void BeamSearchGroup::merge_beams(const Logits& logits, ThreadWorkspaces& workspaces,
+                                  Workspace& workspace) {
   const Divisors divisors{logits.done ? divisor_at(depth()) : 1, divisor_at(depth() + 1)};
   newly_finished_.clear();
   abandon(std::size_t{depth()} * (prefixes_.size() - beams_.size()));
@@ -76,11 +77,11 @@ void BeamSearchGroup::merge_beams(const Logits& logits, Team& team, Workspace& w
   if (selector) selector->scan(*this, logits, options_.scoring.normalize);
   for (std::size_t number = 0; number < beams_.size(); ++number) {
     const Beam& beam = beams_[number];
-    BeamUpdate update(*this, beam, divisors, logits, team.workers);
+    BeamUpdate update(*this, beam, divisors, logits, workspaces.workers);
     for (int tries = 0;; ++tries) {
       const auto list =
           selector ? selector->shortlist(number, tries, workspace.sampling.top_k) : std::nullopt;
-      if (!list) BeamSearchMerge(*this, beam, update, logits, team, workspace).run();
+      if (!list) BeamSearchMerge(*this, beam, update, logits, workspaces, workspace).run();
       if (!list || update.consider(*list)) break;
     }
     update.append_next_beam();

@@ -40,7 +40,7 @@ class BeamSearchGroup final : public Group {
     double of_parents, of_children;
   };
 
-  void merge_beams(const Logits&, Team&, Workspace&) override;
+  void merge_beams(const Logits&, ThreadWorkspaces&, Workspace&) override;
   void cut_off_beams() override;
 
   double divisor_at(std::uint32_t length) const;

@@ -47,12 +47,12 @@ void Group::adopt(const Input& input, std::span<const Prefix> parents, std::size
   mark_committed();
 }
 
-void Group::expand(const Logits& logits, Team& team, Workspace& workspace) {
+void Group::expand(const Logits& logits, ThreadWorkspaces& workspaces, Workspace& workspace) {
   begin_next();
   for (const Beam& beam : beams_) {
-    shaper(beam, logits, team.workers).prepare(prefixes_, beam.begin, beam.end);
+    shaper(beam, logits, workspaces.workers).prepare(prefixes_, beam.begin, beam.end);
   }
-  merge_beams(logits, team, workspace);
+  merge_beams(logits, workspaces, workspace);
 }
 
 void Group::cut_off() {

@@ -6,7 +6,7 @@
 
 namespace sbs {
 
-class Team;
+class ThreadWorkspaces;
 struct Workspace;
 
 struct Input {
@@ -66,7 +66,7 @@ class Group {
   void adopt(const Input&, std::span<const Prefix> parents, std::size_t rows);
 
   // Works out the next beams, leaving these as they are. `workspace` is the calling thread's.
-  void expand(const Logits&, Team&, Workspace& workspace);
+  void expand(const Logits&, ThreadWorkspaces&, Workspace& workspace);
   // Works out instead the beams that a length limit at this depth would have left.
   void cut_off();
   std::size_t next_row_count() const { return next_row_count_; }
@@ -108,7 +108,7 @@ class Group {
   virtual Prefix root_of(const Input&) { return {}; }
 
   // These append each beam's next prefixes to `next_`, and `close` it.
-  virtual void merge_beams(const Logits&, Team&, Workspace&) = 0;
+  virtual void merge_beams(const Logits&, ThreadWorkspaces&, Workspace&) = 0;
   virtual void cut_off_beams() = 0;
   void close(const Beam&, double threshold = -kInfinity);
 

@@ -21,20 +21,21 @@ template <class Kind, class Row>
 class Merge {
  protected:
   // The parents are the beam's prefixes up to `end`.
-  Merge(const Group& group, const Beam& beam, std::uint32_t end, const Logits& logits, Team& team,
-        Workspace& workspace, MergeMemory<Row>& memory)
+  Merge(const Group& group, const Beam& beam, std::uint32_t end, const Logits& logits,
+        ThreadWorkspaces& workspaces, Workspace& workspace, MergeMemory<Row>& memory)
       : input_(group.inputs()[beam.input]),
         parents_(group.prefixes()),
         end_(end),
         logits_(logits),
-        shaper_(group.shaper(beam, logits, team.workers)),
-        team_(team),
+        shaper_(group.shaper(beam, logits, workspaces.workers)),
+        workspaces_(workspaces),
         workspace_(workspace),
         memory_(memory),
         begin_(beam.begin),
         nanoseconds_per_row_(group.nanoseconds_per_row(input_, logits)),
-        threads_(end - begin_ > 1 ? team.workers.threads_for((end - begin_) * nanoseconds_per_row_)
-                                  : 1) {
+        threads_(end - begin_ > 1
+                     ? workspaces.workers.threads_for((end - begin_) * nanoseconds_per_row_)
+                     : 1) {
     memory.offers.clear();
     memory.opened_ahead.clear();
     memory.rows.release_all();
@@ -86,7 +87,7 @@ class Merge {
   const std::uint32_t end_;
   const Logits& logits_;
   const Shaper shaper_;
-  Team& team_;
+  ThreadWorkspaces& workspaces_;
   Workspace& workspace_;
 
  private:
@@ -125,9 +126,10 @@ class Merge {
       if (kind().reads_row(place + i)) rows[i] = &memory_.rows.acquire();
     }
     const bool is_small = count * nanoseconds_per_row_ < Workers::kSmallJobNanoseconds;
-    team_.for_each(count, is_small ? 1 : threads_, workspace_, [&](std::size_t i, Workspace& own) {
-      if (Row* row = rows[i]) kind().read(parents_[place + i], *row, own);
-    });
+    workspaces_.for_each(count, is_small ? 1 : threads_, workspace_,
+                         [&](std::size_t i, Workspace& own) {
+                           if (Row* row = rows[i]) kind().read(parents_[place + i], *row, own);
+                         });
   }
 
   MergeMemory<Row>& memory_;

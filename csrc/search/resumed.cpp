@@ -10,9 +10,9 @@ namespace sbs {
 // children come from the tree of those draws, and then from what is left of its row.
 class ResumedGroup::ResumedMerge final : public StochasticMerge<ResumedMerge> {
  public:
-  ResumedMerge(ResumedGroup& group, const Beam& beam, const Logits& logits, Team& team,
-               Workspace& workspace)
-      : StochasticMerge(group, beam, logits, team, workspace),
+  ResumedMerge(ResumedGroup& group, const Beam& beam, const Logits& logits,
+               ThreadWorkspaces& workspaces, Workspace& workspace)
+      : StochasticMerge(group, beam, logits, workspaces, workspace),
         earlier_(group.earlier_[beam.input]),
         traces_(group.traces_),
         drift_(group.drifts_[beam.input]),
@@ -163,24 +163,25 @@ Prefix ResumedGroup::root_of(const Input& input) {
   return {.score = gumbel, .noise = Noise::of_root(input.seed)};
 }
 
-void ResumedGroup::merge_beams(const Logits& logits, Team& team, Workspace& workspace) {
+void ResumedGroup::merge_beams(const Logits& logits, ThreadWorkspaces& workspaces,
+                               Workspace& workspace) {
   traces_.resize(history_.size());
   Siblings& siblings = workspace.siblings;
   ShortRowSampler* sampler = ShortRowSampler::suits(*this, logits) && find_fresh_beams(siblings)
                                  ? &workspace.short_row_sampler.get()
                                  : nullptr;
-  if (sampler) sampler->draw(*this, logits, team.workers, workspace, &siblings);
+  if (sampler) sampler->draw(*this, logits, workspaces.workers, workspace, &siblings);
   for (std::size_t number = 0; number < beams_.size(); ++number) {
     const Beam& beam = beams_[number];
     const std::optional<Selection> best = sampler ? sampler->select(number, true) : std::nullopt;
     if (!best) {
-      ResumedMerge(*this, beam, logits, team, workspace).append_next_beam(beam);
+      ResumedMerge(*this, beam, logits, workspaces, workspace).append_next_beam(beam);
       continue;
     }
     for (const Choice& choice : best->choices) {
       if (choice.index < Choice::kLeaf) traces_.push_back(siblings.trace_next(choice.parent));
     }
-    append<true>(best->choices, beam, shaper(beam, logits, team.workers));
+    append<true>(best->choices, beam, shaper(beam, logits, workspaces.workers));
     close(beam, best->threshold);
   }
 }

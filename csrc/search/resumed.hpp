@@ -20,7 +20,7 @@ class ResumedGroup final : public StochasticGroup {
   class ResumedMerge;
 
   Prefix root_of(const Input&) override;
-  void merge_beams(const Logits&, Team&, Workspace&) override;
+  void merge_beams(const Logits&, ThreadWorkspaces&, Workspace&) override;
   // Returns whether any beam is fresh.
   bool find_fresh_beams(Siblings&) const;
 

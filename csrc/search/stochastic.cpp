@@ -26,27 +26,28 @@ Prefix StochasticGroup::root_of(const Input& input) {
   return {.score = root_gumbel(noise), .noise = noise};
 }
 
-void StochasticGroup::merge_beams(const Logits& logits, Team& team, Workspace& workspace) {
+void StochasticGroup::merge_beams(const Logits& logits, ThreadWorkspaces& workspaces,
+                                  Workspace& workspace) {
   ShortRowSampler* sampler =
       ShortRowSampler::suits(*this, logits) ? &workspace.short_row_sampler.get() : nullptr;
-  if (sampler) sampler->draw(*this, logits, team.workers, workspace);
+  if (sampler) sampler->draw(*this, logits, workspaces.workers, workspace);
   for (std::size_t number = 0; number < beams_.size(); ++number) {
     const Beam& beam = beams_[number];
     std::optional<Selection> best =
         sampler ? sampler->select(number, keeps_dead_ends_) : std::nullopt;
-    if (!best && FirstChildSampler::suits(*this, beam, logits, team.workers)) {
+    if (!best && FirstChildSampler::suits(*this, beam, logits, workspaces.workers)) {
       best = workspace.first_child_sampler.get().select(*this, beam, logits, workspace.tiles,
-                                                        team.workers);
+                                                        workspaces.workers);
     }
-    if (!best) best = FreshMerge(*this, beam, logits, team, workspace).run();
-    take_note(beam, *best, logits, team, workspace);
-    append<true>(best->choices, beam, shaper(beam, logits, team.workers));
+    if (!best) best = FreshMerge(*this, beam, logits, workspaces, workspace).run();
+    take_note(beam, *best, logits, workspaces, workspace);
+    append<true>(best->choices, beam, shaper(beam, logits, workspaces.workers));
     close(beam, best->threshold);
   }
 }
 
-void StochasticGroup::take_note(const Beam&, const Selection& best, const Logits&, Team&,
-                                Workspace&) {
+void StochasticGroup::take_note(const Beam&, const Selection& best, const Logits&,
+                                ThreadWorkspaces&, Workspace&) {
   abandon(depth() * best.overtaken_parents);
 }
 

@@ -19,11 +19,12 @@ class StochasticGroup : public Group {
   class StochasticMerge;
 
   Prefix root_of(const Input&) override;
-  void merge_beams(const Logits&, Team&, Workspace&) override;
+  void merge_beams(const Logits&, ThreadWorkspaces&, Workspace&) override;
   void cut_off_beams() override;
 
   // Is told of each beam's choices before they are appended.
-  virtual void take_note(const Beam&, const Selection&, const Logits&, Team&, Workspace&);
+  virtual void take_note(const Beam&, const Selection&, const Logits&, ThreadWorkspaces&,
+                         Workspace&);
 
  private:
   class FreshMerge;

@@ -14,9 +14,9 @@ namespace sbs {
 template <class Source>
 class StochasticGroup::StochasticMerge : protected Merge<Source, SampledRow> {
  public:
-  StochasticMerge(StochasticGroup& group, const Beam& beam, const Logits& logits, Team& team,
-                  Workspace& workspace)
-      : Base(group, beam, beam.end, logits, team, workspace, workspace.sampled),
+  StochasticMerge(StochasticGroup& group, const Beam& beam, const Logits& logits,
+                  ThreadWorkspaces& workspaces, Workspace& workspace)
+      : Base(group, beam, beam.end, logits, workspaces, workspace, workspace.sampled),
         group_(group),
         choices_(group.choices_),
         threshold_(beam.threshold),
@@ -97,7 +97,7 @@ class StochasticGroup::StochasticMerge : protected Merge<Source, SampledRow> {
     RowSampler& sampler = row.children.sampler;
     const Rules& rules = *input_.rules;
     const auto scan = [&] {
-      return sampler.open(rules.softmax, rules.truncation, own.sampling, this->team_.workers);
+      return sampler.open(rules.softmax, rules.truncation, own.sampling, this->workspaces_.workers);
     };
     return shaper_.shape(parent, shaper_.for_sampling(), sampler.row, own.shaping, scan);
   }

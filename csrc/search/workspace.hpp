@@ -108,39 +108,40 @@ struct Workspace {
 };
 
 // The threads of a search, each with its workspace.
-class Team {
+class ThreadWorkspaces {
  public:
-  explicit Team(std::size_t thread_limit) : workers(thread_limit) {}
+  explicit ThreadWorkspaces(std::size_t thread_limit) : workers(thread_limit) {}
 
-  // A team with the memory that this thread's last small piece of work left, if any. Allocating it
+  // Reuses the memory that this thread's last small piece of work left, if any. Allocating it
   // afresh can cost a third of the time.
-  static std::unique_ptr<Team> borrow(std::size_t thread_limit) {
-    std::unique_ptr<Team> team =
-        spare() ? std::move(spare()) : std::make_unique<Team>(thread_limit);
-    team->workers.start_over(thread_limit);
-    return team;
+  static std::unique_ptr<ThreadWorkspaces> borrow(std::size_t thread_limit) {
+    std::unique_ptr<ThreadWorkspaces> workspaces =
+        spare() ? std::move(spare()) : std::make_unique<ThreadWorkspaces>(thread_limit);
+    workspaces->workers.start_over(thread_limit);
+    return workspaces;
   }
 
   // Ends the threads. The other arguments are the most prefixes and logits of one step.
-  static void give_back(std::unique_ptr<Team> team, std::size_t prefixes, std::size_t logits) {
-    team->workers.dismiss();
-    if (prefixes <= 1024 && logits <= 1 << 25) spare() = std::move(team);
+  static void give_back(std::unique_ptr<ThreadWorkspaces> workspaces, std::size_t prefixes,
+                        std::size_t logits) {
+    workspaces->workers.dismiss();
+    if (prefixes <= 1024 && logits <= 1 << 25) spare() = std::move(workspaces);
   }
 
   // The workspace of the thread that started the search.
   Workspace& lead() { return lead_; }
 
-  // Only the given worker may call this, and only in a job that `staff` has prepared for.
+  // Only the given worker may call this, and only in a job that `reserve` has prepared for.
   Workspace& of(std::size_t worker) { return worker == 0 ? lead_ : *helpers_[worker - 1]; }
 
-  void staff(std::size_t threads) {
+  void reserve(std::size_t threads) {
     while (helpers_.size() + 1 < threads) helpers_.push_back(std::make_unique<Workspace>());
   }
 
   // Calls `body(index, workspace)` for `count` items. `own` is the calling thread's workspace.
   template <class Body>
   void for_each(std::size_t count, std::size_t threads, Workspace& own, const Body& body) {
-    if (threads > 1) staff(threads);
+    if (threads > 1) reserve(threads);
     workers.for_ranges(count, threads, [&](std::size_t begin, std::size_t end, std::size_t worker) {
       Workspace& workspace = worker == 0 ? own : of(worker);
       for (std::size_t index = begin; index < end; ++index) body(index, workspace);
@@ -150,9 +151,9 @@ class Team {
   Workers workers;
 
  private:
-  static std::unique_ptr<Team>& spare() {
-    thread_local std::unique_ptr<Team> team;
-    return team;
+  static std::unique_ptr<ThreadWorkspaces>& spare() {
+    thread_local std::unique_ptr<ThreadWorkspaces> workspaces;
+    return workspaces;
   }
 
   Workspace lead_;

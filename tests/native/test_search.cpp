@@ -140,12 +140,12 @@ TEST(threads_share_flat_functions) {
   const std::vector<float> logits = normal_logits(3'000'000);
   for (const Matrix matrix : {Matrix{sliding(logits, 3'000'000), 1}, {sliding(logits, 900), 900}}) {
     const auto result = [&](std::size_t threads) {
-      Team team(threads);
+      ThreadWorkspaces workspaces(threads);
       const std::size_t count = matrix.rows * kBest;
       std::vector<std::int64_t> indices(2 * count);
       std::vector<double> values(count);
-      top_k(matrix, kBest, indices.data(), values.data(), team);
-      gumbel_top_k(matrix, kBest, 1, 7, indices.data() + count, values.data(), team);
+      top_k(matrix, kBest, indices.data(), values.data(), workspaces);
+      gumbel_top_k(matrix, kBest, 1, 7, indices.data() + count, values.data(), workspaces);
       return indices;
     };
     CHECK(result(4) == result(1));
