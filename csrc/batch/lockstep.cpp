@@ -76,7 +76,7 @@ void Lockstep::expand(std::span<Group* const> groups, const Logits& logits,
 void Lockstep::expand_until_settled(const Logits& logits, ThreadWorkspaces& workspaces,
                                     Workspace& workspace, const StopFunction& stop) {
   std::vector<Group*> unsettled = running_;
-  for (Group* group : unsettled) group->verdicts().clear();
+  for (Group* group : unsettled) group->stop_answers().clear();
   while (!unsettled.empty()) {
     expand(unsettled, logits, workspaces, workspace);
     consult(stop, unsettled, depth_);
@@ -87,7 +87,7 @@ void Lockstep::commit() {
   std::size_t count = 0;
   for (const Group* group : running_) count += group->next_row_count();
   if (count > kMostRows) throw std::length_error("a step has at most 2**31 - 1 live rows");
-  taken_.room_for(count + 1);
+  is_taken_.room_for(count + 1);
   movers_.room_for(count + 1);
   vacant_.room_for(count);
   resize_rows(count);
@@ -106,7 +106,7 @@ void Lockstep::resize_rows(std::size_t count) {
 void Lockstep::place_rows() noexcept {
   const auto count = static_cast<std::uint32_t>(rows_.size());
   // Which prefixes move cannot be predicted, so no loop branches on it.
-  std::uint8_t* is_taken = taken_.data();
+  std::uint8_t* is_taken = is_taken_.data();
   std::fill_n(is_taken, count, false);
   is_taken[count] = true;
   std::uint32_t** const movers = movers_.data();

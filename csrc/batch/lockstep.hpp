@@ -53,7 +53,7 @@ class Lockstep {
   std::size_t depth_ = 0;
   Rows rows_;
   std::vector<Group*> running_;
-  Buffer<std::uint8_t> taken_;     // by row
+  Buffer<std::uint8_t> is_taken_;  // by row
   Buffer<std::uint32_t*> movers_;  // the rows of the prefixes whose parents' are gone or taken
   Buffer<std::uint32_t> vacant_;
 };

@@ -7,7 +7,7 @@ constexpr std::size_t kMostTokensOfCall = 1 << 22;
 
 struct Asked {
   const Group* group;
-  Verdicts::Question question;
+  StopAnswers::Question question;
 };
 
 void ask(const StopFunction& function, std::span<const Asked> asked, std::size_t length,
@@ -30,7 +30,7 @@ void ask(const StopFunction& function, std::span<const Asked> asked, std::size_t
 void consult(const StopFunction& function, std::vector<Group*>& groups, std::size_t depth) {
   std::vector<Asked> asked;
   for (Group* group : groups) {
-    for (const auto& question : group->verdicts().open()) asked.push_back({group, question});
+    for (const auto& question : group->stop_answers().open()) asked.push_back({group, question});
   }
   const auto answers = std::make_unique<bool[]>(asked.size());
   const std::size_t most = divide_up(kMostTokensOfCall, depth + 1);
@@ -41,9 +41,9 @@ void consult(const StopFunction& function, std::vector<Group*>& groups, std::siz
   const bool* next = answers.get();
   std::size_t wrong = 0;
   for (Group* group : groups) {
-    Verdicts& verdicts = group->verdicts();
-    const bool* own = std::exchange(next, next + verdicts.open().size());
-    if (!verdicts.settle(own)) groups[wrong++] = group;
+    StopAnswers& stop_answers = group->stop_answers();
+    const bool* own = std::exchange(next, next + stop_answers.open().size());
+    if (!stop_answers.settle(own)) groups[wrong++] = group;
   }
   groups.resize(wrong);
 }

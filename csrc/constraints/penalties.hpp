@@ -30,7 +30,7 @@ struct Penalties {
 };
 
 // What the penalties do to one token's value.
-struct Charge {
+struct TokenPenalty {
   std::uint32_t token;
   bool is_generated;
   double bias, factor, deduction;
@@ -45,15 +45,15 @@ struct Charge {
   }
 };
 
-// One thread's list of the charges on a row. What the prompt and the biases give is kept for the
+// One thread's list of the penalties on a row. What the prompt and the biases give is kept for the
 // input's next row.
-class Charges {
+class TokenPenalties {
  public:
   // Tokens beyond the row are left out.
   void list(const Penalties&, std::size_t input, const History&, Path, std::size_t row_size);
 
-  std::span<const Charge> all() const { return all_; }
-  const Charge* find(std::uint32_t token) const {
+  std::span<const TokenPenalty> all() const { return all_; }
+  const TokenPenalty* find(std::uint32_t token) const {
     const std::uint32_t place = places_[token];
     return place < all_.size() && all_[place].token == token ? &all_[place] : nullptr;
   }
@@ -67,12 +67,12 @@ class Charges {
 
   void start_input(const Penalties&, const Key&);
   void ban_ngrams(std::uint32_t size);
-  Charge& charge(std::uint32_t token);
+  TokenPenalty& entry_for(std::uint32_t token);
 
   Key key_;
-  std::vector<Charge> all_;
+  std::vector<TokenPenalty> all_;
   std::size_t standing_ = 0;            // how many are the input's own
-  std::vector<Charge> undo_;            // those of them that the prefix has changed
+  std::vector<TokenPenalty> undo_;      // those of them that the prefix has changed
   std::vector<std::uint32_t> places_;   // by token; right only for those that are listed
   std::vector<std::uint32_t> context_;  // the prompt, and then the prefix
 };

@@ -4,19 +4,19 @@ namespace sbs {
 namespace {
 
 // Edits the values in the precision that the row is computed in, as a callback would.
-// `charge_of(i, index)` gives the i-th charge and its index, or null. Returns false if the usual
+// `penalty_of(i, index)` gives the i-th penalty and its index, or null. Returns false if the usual
 // floor cannot tell the edited scores from the masks.
-template <class ChargeOf>
-bool edit(ShapedRow& row, const Masks& masks, std::size_t count, const ChargeOf& charge_of) {
+template <class PenaltyOf>
+bool edit(ShapedRow& row, const Masks& masks, std::size_t count, const PenaltyOf& penalty_of) {
   const Values values = row.values;
   const double floor = row.floor, clear = masks.lowest_sure_score(values.dtype);
   bool is_clear = true;
   row.edits.assign(values.size, count, [&](std::size_t i, std::uint32_t& index, double& value) {
-    const Charge* charge = charge_of(i, index);
-    if (!charge) return false;
+    const TokenPenalty* penalty = penalty_of(i, index);
+    if (!penalty) return false;
     const double raw = values[index];
-    value = values.dtype == DType::float64 ? charge->apply(raw)
-                                           : charge->apply(static_cast<float>(raw));
+    value = values.dtype == DType::float64 ? penalty->apply(raw)
+                                           : penalty->apply(static_cast<float>(raw));
     if (raw >= clear && value >= floor) [[likely]]
       return true;
     const bool is_settled = masks.is_settled(raw, values.dtype);
@@ -28,13 +28,13 @@ bool edit(ShapedRow& row, const Masks& masks, std::size_t count, const ChargeOf&
 }
 
 // Makes the values doubles less their maximum, with -inf for the masks. Returns false if those
-// would need judging first.
+// would need classifying first.
 [[gnu::cold]] bool centre(ShapedRow& row, const Masks& masks, Buffer<double>& spare) {
   if (!row.is_raw()) row.flatten(spare);
   const Values values = row.values;
   double *centred = spare.room_for(values.size), max = -kInfinity;
   for (std::size_t i = 0; i < values.size; ++i) max = std::max(max, values[i]);
-  if (masks.needs_judging(max, values.dtype)) return false;
+  if (masks.needs_classifying(max, values.dtype)) return false;
   for (std::size_t i = 0; i < values.size; ++i) {
     centred[i] = values[i] < row.floor ? -kInfinity : values[i] - max;
   }
@@ -52,17 +52,17 @@ void require_room(std::size_t row, std::size_t size, std::uint32_t token, const 
 
 }  // namespace
 
-bool Shaper::apply_rules(const Prefix& parent, Recipe recipe, const Masks& masks, ShapedRow& row,
+bool Shaper::apply_rules(const Prefix& parent, ShapeFlags flags, const Masks& masks, ShapedRow& row,
                          ShapingScratch& scratch) const {
-  const bool penalizes = recipe.penalizes && rules_.penalties;
-  const bool gathers = trie_ && !recipe.reads_all;
+  const bool penalizes = flags.penalizes && rules_.penalties;
+  const bool gathers = trie_ && !flags.reads_all;
   if (gathers) {
     if (row.values.data == row.memory.data()) std::swap(row.memory, scratch.values);
     row.values = trie_->gather(parent.state, row.values, row.memory);
   } else {
     constrain(parent, row);
   }
-  if (recipe.bans_ends && parent.length < rules_.min_length && !ban_ends(parent, row)) return false;
+  if (flags.bans_ends && parent.length < rules_.min_length && !ban_ends(parent, row)) return false;
   if (penalizes && !penalize(parent, masks, row, scratch, gathers)) return false;
   if (!steering_) return true;
   if (parent.length >= steering_->forced.size()) return steer(parent, masks, row, scratch);
@@ -72,7 +72,7 @@ bool Shaper::apply_rules(const Prefix& parent, Recipe recipe, const Masks& masks
 
 // Where an index is a token, marks those that are not allowed.
 void Shaper::constrain(const Prefix& parent, ShapedRow& row) const {
-  Taken& marks = rules_.conditioned ? row.forbidden : row.taken;
+  ExcludedBits& marks = rules_.conditioned ? row.forbidden : row.excluded;
   if (rules_.grammar_size > 0) {
     marks.assign_all_but(logits_.bitmask(parent.row), rules_.grammar_size, row.values.size);
   } else if (rules_.conditioned) {
@@ -89,16 +89,16 @@ void Shaper::constrain(const Prefix& parent, ShapedRow& row) const {
 bool Shaper::ban_ends(const Prefix& parent, ShapedRow& row) const {
   for (const std::uint32_t token : rules_.end_tokens.all()) {
     const std::uint32_t index = index_of(parent.state, token);
-    if (index >= row.values.size || row.taken.has(index)) continue;
+    if (index >= row.values.size || row.excluded.has(index)) continue;
     if (!(row.values[index] < kInfinity)) return false;
-    row.taken.add(index, row.values.size);
+    row.excluded.add(index, row.values.size);
   }
   return true;
 }
 
 bool Shaper::penalize(const Prefix& parent, const Masks& masks, ShapedRow& row,
                       ShapingScratch& scratch, bool is_gathered) const {
-  const Charges& listed = charges(parent, scratch);
+  const TokenPenalties& listed = token_penalties(parent, scratch);
   if (!is_gathered) {
     return edit(row, masks, listed.all().size(),
                 [all = listed.all()](std::size_t i, std::uint32_t& index) {
@@ -118,7 +118,7 @@ bool Shaper::steer(const Prefix& parent, const Masks& masks, ShapedRow& row,
   const double temperature = rules_.softmax.temperature;
   const double most = temperature * (row.values.dtype == DType::float64 ? 1e6 : 256);
   bool fits = temperature > 1e-6 && temperature < 1e6;
-  std::vector<Charge>& biases = scratch.biases;
+  std::vector<TokenPenalty>& biases = scratch.biases;
   biases.clear();
   steering_->tree->for_children(steering_->places[parent.node], [&](const auto& child) {
     const std::uint32_t index = index_of(parent.state, child.token);
@@ -147,9 +147,9 @@ void Shaper::force(const Prefix& parent, ShapedRow& row) const {
                                 " of a prefix, at depth " + std::to_string(parent.length));
   }
   row.floor = Masks().floor(row.values.dtype);
-  row.taken.assign_none(row.values.size);
-  row.taken.add(forced, row.values.size);
-  row.taken.invert();
+  row.excluded.assign_none(row.values.size);
+  row.excluded.add(forced, row.values.size);
+  row.excluded.invert();
   row.edits.assign(row.values.size, 1, [&](std::size_t, std::uint32_t& index, double& value) {
     index = forced;
     value = 0;
@@ -163,7 +163,8 @@ void Shaper::narrow(const Prefix& parent, ShapedRow& row, ShapingScratch& scratc
   std::swap(row.memory, scratch.values);
 }
 
-Masks::Verdict Shaper::judge(const Prefix& parent, bool reads_all, ShapingScratch& scratch) const {
+Masks::Classification Shaper::classify_masks(const Prefix& parent, bool reads_all,
+                                             ShapingScratch& scratch) const {
   Values read = logits_.row(parent.row);
   const DType dtype = read.dtype;
   if (!reads_all && trie_) read = trie_->gather(parent.state, read, scratch.values);
@@ -176,22 +177,22 @@ Masks::Verdict Shaper::judge(const Prefix& parent, bool reads_all, ShapingScratc
     }
     read = {allowed, count, DType::float64};
   }
-  return rules_.masks.judge(read, dtype, scratch.tiles, workers_);
+  return rules_.masks.classify(read, dtype, scratch.tiles, workers_);
 }
 
 // An edit can take a score below any floor, so under edits the masks become -inf in a copy.
-void Shaper::refill(const Prefix& parent, Recipe recipe, double floor, ShapedRow& row,
+void Shaper::refill(const Prefix& parent, ShapeFlags flags, double floor, ShapedRow& row,
                     ShapingScratch& scratch) const {
   const Masks only_infinity;
   row.reset(logits_.row(parent.row), floor);
-  if ((recipe.penalizes && rules_.penalties) || steering_) {
+  if ((flags.penalizes && rules_.penalties) || steering_) {
     row.flatten(scratch.values);
     for (std::size_t i = 0; i < row.values.size; ++i) {
       if (row.values[i] < floor) mask_value(row.memory.data(), row.values.dtype, i);
     }
     row.floor = only_infinity.floor(row.values.dtype);
   }
-  apply_rules(parent, recipe, only_infinity, row, scratch);
+  apply_rules(parent, flags, only_infinity, row, scratch);
 }
 
 bool Shaper::allows(const Prefix& parent, std::uint32_t token) const {
@@ -206,9 +207,9 @@ bool Shaper::masks(const Prefix& parent, std::uint32_t token, ShapingScratch& sc
   const double logit = token < raw.size ? raw[token] : -kInfinity;
   if (!(logit < kInfinity)) throw InvalidRow(parent.row, kNotFinite);
   if (logit >= rules_.masks.floor(raw.dtype)) return false;
-  const Masks::Verdict verdict = judge(parent, rules_.conditioned, scratch);
-  if (verdict.fault) throw InvalidRow(parent.row, verdict.fault);
-  return logit < verdict.floor;
+  const Masks::Classification classification = classify_masks(parent, rules_.conditioned, scratch);
+  if (classification.fault) throw InvalidRow(parent.row, classification.fault);
+  return logit < classification.floor;
 }
 
 void Shaper::check_tokens_fit(const Prefixes& prefixes, std::size_t begin, std::size_t end) const {

@@ -17,8 +17,8 @@ struct Edge {
 };
 
 // What a kind of search wants done to a row.
-struct Recipe {
-  bool reads_all;  // or only what the constraint allows; masks are judged by what is read
+struct ShapeFlags {
+  bool reads_all;  // or only what the constraint allows; masks are classified by what is read
   bool penalizes;
   bool bans_ends;  // before min_length
 };
@@ -33,8 +33,8 @@ struct Steering {
 // One thread's working memory for shaping.
 struct ShapingScratch {
   Buffer<double> values;
-  Charges charges;
-  std::vector<Charge> biases;  // by index, not by token
+  TokenPenalties token_penalties;
+  std::vector<TokenPenalty> biases;  // by index, not by token
   Tiles tiles;
 };
 
@@ -50,7 +50,7 @@ class Shaper {
         steering_(steering && steering->tree ? steering : nullptr) {}
 
   const Rules& rules() const { return rules_; }
-  Recipe for_sampling() const { return {rules_.conditioned, true, true}; }
+  ShapeFlags for_sampling() const { return {rules_.conditioned, true, true}; }
 
   // Whether a sampler reads every row at this depth as it is.
   bool leaves_rows_raw(std::uint32_t depth) const {
@@ -63,30 +63,30 @@ class Shaper {
   }
 
   // Fills in the parent's row under the usual floor. Returns false if that is sure not to do, as
-  // for a bad row; else it does unless the row's maximum `needs_judging`.
-  bool fill(const Prefix& parent, Recipe recipe, ShapedRow& row, ShapingScratch& scratch) const {
+  // for a bad row; else it does unless the row's maximum `needs_classifying`.
+  bool fill(const Prefix& parent, ShapeFlags flags, ShapedRow& row, ShapingScratch& scratch) const {
     const Values raw = logits_.row(parent.row);
     row.reset(raw, rules_.masks.floor(raw.dtype));
-    return leaves_rows_raw(parent.length) ||
-           apply_rules(parent, recipe, rules_.masks, row, scratch);
+    return leaves_rows_raw(parent.length) || apply_rules(parent, flags, rules_.masks, row, scratch);
   }
 
   // Fills it in and calls `scan`, which returns the highest logit that it read, or NaN if one is
   // invalid. Both are done again in the rare case that the floor was too high. Returns what is
   // wrong with the row, if anything.
   template <class Scan>
-  const char* shape(const Prefix& parent, Recipe recipe, ShapedRow& row, ShapingScratch& scratch,
+  const char* shape(const Prefix& parent, ShapeFlags flags, ShapedRow& row, ShapingScratch& scratch,
                     const Scan& scan) const {
-    const bool is_filled = fill(parent, recipe, row, scratch);
+    const bool is_filled = fill(parent, flags, row, scratch);
     if (is_filled) [[likely]] {
       const double max = scan();
       if (std::isnan(max)) return kNotFinite;
-      if (!rules_.masks.needs_judging(max, logits_.row(parent.row).dtype)) [[likely]]
+      if (!rules_.masks.needs_classifying(max, logits_.row(parent.row).dtype)) [[likely]]
         return nullptr;
     }
-    const Masks::Verdict verdict = judge(parent, recipe.reads_all, scratch);
-    if (verdict.fault || (is_filled && verdict.floor == row.floor)) return verdict.fault;
-    refill(parent, recipe, verdict.floor, row, scratch);
+    const Masks::Classification classification = classify_masks(parent, flags.reads_all, scratch);
+    if (classification.fault || (is_filled && classification.floor == row.floor))
+      return classification.fault;
+    refill(parent, flags, classification.floor, row, scratch);
     return std::isnan(scan()) ? kNotFinite : nullptr;
   }
 
@@ -94,10 +94,10 @@ class Shaper {
   void narrow(const Prefix& parent, ShapedRow&, ShapingScratch&) const;
 
   // The penalties on the parent's children, by token. They last until the next call.
-  const Charges& charges(const Prefix& parent, ShapingScratch& scratch) const {
-    scratch.charges.list(*rules_.penalties, rules_.input, history_, parent.path(),
-                         logits_.row(parent.row).size);
-    return scratch.charges;
+  const TokenPenalties& token_penalties(const Prefix& parent, ShapingScratch& scratch) const {
+    scratch.token_penalties.list(*rules_.penalties, rules_.input, history_, parent.path(),
+                                 logits_.row(parent.row).size);
+    return scratch.token_penalties;
   }
 
   Edge follow(std::uint32_t state, std::uint32_t index) const {
@@ -134,15 +134,15 @@ class Shaper {
   }
 
  private:
-  bool apply_rules(const Prefix&, Recipe, const Masks&, ShapedRow&, ShapingScratch&) const;
+  bool apply_rules(const Prefix&, ShapeFlags, const Masks&, ShapedRow&, ShapingScratch&) const;
   bool allows(const Prefix&, std::uint32_t token) const;
   void constrain(const Prefix&, ShapedRow&) const;
   bool ban_ends(const Prefix&, ShapedRow&) const;
   bool penalize(const Prefix&, const Masks&, ShapedRow&, ShapingScratch&, bool is_gathered) const;
   bool steer(const Prefix&, const Masks&, ShapedRow&, ShapingScratch&) const;
   void force(const Prefix&, ShapedRow&) const;
-  Masks::Verdict judge(const Prefix&, bool reads_all, ShapingScratch&) const;
-  void refill(const Prefix&, Recipe, double floor, ShapedRow&, ShapingScratch&) const;
+  Masks::Classification classify_masks(const Prefix&, bool reads_all, ShapingScratch&) const;
+  void refill(const Prefix&, ShapeFlags, double floor, ShapedRow&, ShapingScratch&) const;
   void check_tokens_fit(const Prefixes&, std::size_t begin, std::size_t end) const;
 
   const Rules& rules_;

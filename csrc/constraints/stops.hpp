@@ -24,7 +24,7 @@ inline bool ends_with(const Trie& reversed, const History& history, Path parent,
 
 // What a stop function says of one step's children. It cannot be called from within a step, so the
 // step guesses, and is worked out again if a guess was wrong.
-class Verdicts {
+class StopAnswers {
  public:
   struct Question {
     std::uint32_t input;   // its place in the group
@@ -33,23 +33,23 @@ class Verdicts {
   };
 
   void clear() {
-    verdicts_.clear();
+    answers_.clear();
     open_.clear();
     failures_ = 0;
   }
 
-  // It guesses that a child goes on, unless there is one of the `doubts` left to spend on it.
-  bool stops(const Question& question, std::size_t& doubts) {
-    const auto [verdict, is_new] = verdicts_.try_emplace(key_of(question), doubts > 0);
+  // It guesses that a child goes on, unless one of the `guesses_left` that it stops can be spent.
+  bool stops(const Question& question, std::size_t& guesses_left) {
+    const auto [answer, is_new] = answers_.try_emplace(key_of(question), guesses_left > 0);
     if (is_new) {
-      doubts -= verdict->second;
+      guesses_left -= answer->second;
       open_.push_back(question);
     }
-    return verdict->second;
+    return answer->second;
   }
 
-  // Doubting a child brings up the next, so a beam gets past many that stop in few tries.
-  std::size_t doubts_for(std::uint32_t k) const {
+  // Guessing that a child stops brings up the next, so a beam gets past many in few tries.
+  std::size_t stop_guesses_for(std::uint32_t k) const {
     return failures_ < 2 ? 0 : std::size_t{k} << std::min(2 * failures_ - 3, 32);
   }
 
@@ -59,7 +59,7 @@ class Verdicts {
   bool settle(const bool* answers) {
     bool were_right = true;
     for (const Question& question : open_) {
-      were_right &= std::exchange(verdicts_[key_of(question)], *answers) == *answers;
+      were_right &= std::exchange(answers_[key_of(question)], *answers) == *answers;
       ++answers;
     }
     open_.clear();
@@ -72,7 +72,7 @@ class Verdicts {
     return std::uint64_t{question.parent} << 32 | question.token;
   }
 
-  std::unordered_map<std::uint64_t, bool> verdicts_;
+  std::unordered_map<std::uint64_t, bool> answers_;
   std::vector<Question> open_;
   int failures_ = 0;
 };

@@ -36,15 +36,16 @@ Masks Masks::usual(double temperature) {
   Masks masks;
   masks.floors_.fill(next_up(kMayBeMask));
   masks.reach_ = kUnderflowNats * temperature;
-  masks.judged_below_ = next_up(kMayBeMask + masks.reach_);
+  masks.classified_below_ = next_up(kMayBeMask + masks.reach_);
   return masks;
 }
 
 bool Masks::is_settled(double max, DType dtype) const {
-  return !needs_judging(max, dtype) || max <= kSurelyMask;
+  return !needs_classifying(max, dtype) || max <= kSurelyMask;
 }
 
-Masks::Verdict Masks::judge(Values row, DType dtype, Tiles& scratch, Workers& workers) const {
+Masks::Classification Masks::classify(Values row, DType dtype, Tiles& scratch,
+                                      Workers& workers) const {
   scratch.scan_maxima(row, workers);
   const double max = scratch.max(), usual = floor(dtype);
   if (!scratch.valid()) return {usual, kNotFinite};

@@ -9,7 +9,7 @@ namespace sbs {
 
 class Masks {
  public:
-  struct Verdict {
+  struct Classification {
     double floor;                 // the lowest logit that is a score
     const char* fault = nullptr;  // set if the row could be read either way
   };
@@ -23,32 +23,32 @@ class Masks {
   // The usual stand-ins for -inf. Between -1e8 and -6e4 it depends on the row's maximum.
   static Masks usual(double temperature);
 
-  // The floor of a row, unless it `needs_judging`. A scan can thus start before the maximum is
+  // The floor of a row, unless it `needs_classifying`. A scan can thus start before the maximum is
   // known, and is seldom done again.
   double floor(DType dtype) const { return floors_[static_cast<std::size_t>(dtype)]; }
 
   // `max` may be below the row's maximum, as when some of its tokens are banned.
-  bool needs_judging(double max, DType dtype) const {
-    return max < judged_below_ && dtype != DType::float16;
+  bool needs_classifying(double max, DType dtype) const {
+    return max < classified_below_ && dtype != DType::float16;
   }
 
   // No row with this maximum or more needs it.
-  double judged_below() const { return judged_below_; }
+  double classified_below() const { return classified_below_; }
 
-  // A logit at or above this is a score, and its row needs no judging.
+  // A logit at or above this is a score, and its row needs no classifying.
   double lowest_sure_score(DType dtype) const {
-    return std::max(floor(dtype), dtype == DType::float16 ? -kInfinity : judged_below_);
+    return std::max(floor(dtype), dtype == DType::float16 ? -kInfinity : classified_below_);
   }
 
-  // Whether judging a row with exactly this maximum would leave its floor as it is.
+  // Whether classifying a row with exactly this maximum would leave its floor as it is.
   bool is_settled(double max, DType) const;
 
   // The row may be a wider copy of logits of the given dtype. `scratch` is overwritten.
-  Verdict judge(Values row, DType, Tiles& scratch, Workers&) const;
+  Classification classify(Values row, DType, Tiles& scratch, Workers&) const;
 
  private:
   std::array<double, 4> floors_;  // by dtype
-  double judged_below_ = -kInfinity;
+  double classified_below_ = -kInfinity;
   double reach_ = 0;  // a logit further below the maximum has a probability that underflows
 };
 

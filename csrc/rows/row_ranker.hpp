@@ -10,22 +10,22 @@ class RowRanker {
  public:
   ShapedRow row;
 
-  // Leaves in `tiles` a scan of all of `row`, with what is taken.
+  // Leaves in `tiles` a scan of all of `row`, with what is excluded.
   void open_summing(const Softmax& softmax, Tiles& tiles, Workers& workers) {
-    const bool needs_own_maxima = row.taken.seems_mostly_taken();
+    const bool needs_own_maxima = row.excluded.seems_mostly_excluded();
     if (needs_own_maxima) open(tiles, workers);
     const Softmax floored = softmax.with_floor(row.floor);
     row.edits.empty() ? tiles.scan(row.values, floored, workers)
                       : tiles.scan(row, {}, floored, workers);
     if (needs_own_maxima || !tiles.valid()) return;
     copy_maxima(tiles);
-    has_loose_maxima_ = !row.taken.empty();
+    has_loose_maxima_ = !row.excluded.empty();
     tighten();
   }
 
-  // Leaves in `tiles` only the maximum and the validity of what is not taken.
+  // Leaves in `tiles` only the maximum and the validity of what is not excluded.
   void open(Tiles& tiles, Workers& workers) {
-    tiles.scan(row, row.taken, {.floor = kInfinity}, workers);
+    tiles.scan(row, row.excluded, {.floor = kInfinity}, workers);
     copy_maxima(tiles);
     has_loose_maxima_ = false;
   }
@@ -38,7 +38,7 @@ class RowRanker {
 
   std::uint32_t take() {
     const auto [index, runner_up] = look_in_best_tile();
-    row.taken.add(index, row.values.size);
+    row.excluded.add(index, row.values.size);
     maxima_.set(index / kTile, runner_up);
     tighten();
     return index;
@@ -60,15 +60,15 @@ class RowRanker {
       return static_cast<std::size_t>(std::max_element(maxima, maxima + kLine) - maxima);
     });
     double room[kTile];
-    const TileBest found = kernels().best(row.tile(tile, room), row.taken.in_tile(tile));
+    const TileBest found = kernels().best(row.tile(tile, room), row.excluded.in_tile(tile));
     return {static_cast<std::uint32_t>(tile * kTile + found.position), found.runner_up};
   }
 
-  // A loose maximum may be that of a taken value. Few matter, so they are put right on demand.
+  // A loose maximum may be that of a excluded value. Few matter, so they are put right on demand.
   void tighten() {
     while (has_loose_maxima_ && best() > -kInfinity) {
       const std::uint32_t index = find();
-      const double max = row.taken.has(index) ? -kInfinity : row[index];
+      const double max = row.excluded.has(index) ? -kInfinity : row[index];
       if (!(max < best())) return;
       maxima_.set(index / kTile, max);
     }

@@ -4,7 +4,7 @@ namespace sbs {
 
 void RowSampler::cut_short_row(const Truncation& truncation, SamplingScratch& scratch) {
   if (row.values.size == 0) return;
-  const ShortRow whole{row.tile(0, scratch.edited_tile), &softmax_, row.taken.in_tile(0)};
+  const ShortRow whole{row.tile(0, scratch.edited_tile), &softmax_, row.excluded.in_tile(0)};
   Cut cut = truncation.to_cut();
   kernels().short_rows.cut(&whole, 1, &cut);
   softmax_ = truncation.apply(cut, softmax_, row.values.dtype);
@@ -16,7 +16,7 @@ void RowSampler::scan(const Truncation& truncation, SamplingScratch& scratch, Wo
     const Values values = row.is_raw() ? row.values : row.copy_to(scratch.row_copy);
     scratch.truncator.scan(values, truncation, softmax_, tiles_, workers);
   } else {
-    tiles_.scan(row, row.taken, softmax_, workers);
+    tiles_.scan(row, row.excluded, softmax_, workers);
   }
 }
 
@@ -24,13 +24,13 @@ void RowSampler::scan(const Truncation& truncation, SamplingScratch& scratch, Wo
 // They then stand as one more tile.
 void RowSampler::gather_forbidden(SamplingScratch& scratch, Workers& workers) {
   weighed_in_ = nullptr;
-  Taken& others = scratch.not_forbidden = row.forbidden;
+  ExcludedBits& others = scratch.not_forbidden = row.forbidden;
   others.invert();
-  others.add_all(row.taken);
+  others.add_all(row.excluded);
   tiles_.scan(row, others, softmax_, workers);
   const double max = tiles_.max(), sum = tiles_.total();
-  row.taken.add_all(row.forbidden);
-  tiles_.scan(row, row.taken, softmax_, workers);
+  row.excluded.add_all(row.forbidden);
+  tiles_.scan(row, row.excluded, softmax_, workers);
   tiles_.append(max, sum, softmax_);
   forbidden_log_prob_ = Normalizer::of(tiles_).log_prob(max, softmax_) + std::log(sum);
 }
@@ -41,7 +41,7 @@ void RowSampler::remove(std::uint32_t index, SamplingScratch& scratch) {
     return;
   }
   const std::size_t tile = index / kTile;
-  row.taken.add(index, row.values.size);
+  row.excluded.add(index, row.values.size);
   if (is_weighed(tile, scratch) && row[index] < scratch.tile.max) {
     kernels().drop(scratch.tile, index % kTile);
   } else {
@@ -50,8 +50,8 @@ void RowSampler::remove(std::uint32_t index, SamplingScratch& scratch) {
   update(tile, scratch.tile);
 }
 
-void RowSampler::remove_all(const Taken& indices, SamplingScratch& scratch) {
-  row.taken.add_all(indices, [&](std::size_t tile) {
+void RowSampler::remove_all(const ExcludedBits& indices, SamplingScratch& scratch) {
+  row.excluded.add_all(indices, [&](std::size_t tile) {
     weigh(tile, scratch);
     update(tile, scratch.tile);
   });

@@ -14,15 +14,16 @@ struct SamplingScratch {
   Truncator truncator{top_k};
   Buffer<double> row_copy;
   double edited_tile[kTile];
-  Taken not_forbidden;
+  ExcludedBits not_forbidden;
 };
 
 class RowSampler {
  public:
   ShapedRow row;
 
-  // Call it once `row` is filled in. Returns the highest logit that is not taken, even if it is
-  // below the floor; or NaN if one of those is NaN or +inf. Truncation does not see what is taken.
+  // Call it once `row` is filled in. Returns the highest logit that is not excluded, even if it is
+  // below the floor; or NaN if one of those is NaN or +inf. Truncation does not see what is
+  // excluded.
   double open(const Softmax& softmax, const Truncation& truncation, SamplingScratch& scratch,
               Workers& workers) {
     softmax_ = softmax.with_floor(row.floor);
@@ -54,12 +55,12 @@ class RowSampler {
 
   // What remains depends on which indices were removed, and not on their order or on the scratch.
   void remove(std::uint32_t index, SamplingScratch&);
-  void remove_all(const Taken& indices, SamplingScratch&);
+  void remove_all(const ExcludedBits& indices, SamplingScratch&);
 
-  // Whether a child is neither masked nor taken. Truncation may still have cut it.
+  // Whether a child is neither masked nor excluded. Truncation may still have cut it.
   bool allows(std::uint32_t index) const {
     if (index == kForbidden) return !row.forbidden.empty();
-    return index < row.values.size && !row.taken.has(index) && row[index] >= row.floor;
+    return index < row.values.size && !row.excluded.has(index) && row[index] >= row.floor;
   }
 
   double log_prob(std::uint32_t index) const {
@@ -81,7 +82,7 @@ class RowSampler {
   void gather_forbidden(SamplingScratch&, Workers&);
 
   void weigh(std::size_t tile, SamplingScratch& scratch) {
-    kernels().weigh(row.tile(tile, scratch.edited_tile), row.taken.in_tile(tile), softmax_,
+    kernels().weigh(row.tile(tile, scratch.edited_tile), row.excluded.in_tile(tile), softmax_,
                     scratch.tile);
     weighed_in_ = &scratch;
     weighed_at_ = ++scratch.tiles_weighed;

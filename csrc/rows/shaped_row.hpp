@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/buffer.hpp"
-#include "rows/taken.hpp"
+#include "rows/excluded_bits.hpp"
 #include "simd/search/dispatch.hpp"
 
 namespace sbs {
@@ -53,21 +53,21 @@ class Edits {
 
 struct ShapedRow {
   Values values;
-  double floor;  // the lowest logit that is not a mask
-  Taken taken;   // these count for nothing, and drawing adds to them
+  double floor;           // the lowest logit that is not a mask
+  ExcludedBits excluded;  // these count for nothing, and drawing adds to them
   Edits edits;
-  Taken forbidden;        // in a conditioned search, these make one child together
-  Buffer<double> memory;  // for values that are not the caller's
+  ExcludedBits forbidden;  // in a conditioned search, these make one child together
+  Buffer<double> memory;   // for values that are not the caller's
 
   void reset(Values raw, double lowest) {
     values = raw;
     floor = lowest;
-    taken.clear();
+    excluded.clear();
     edits.clear();
     forbidden.clear();
   }
 
-  bool is_raw() const { return taken.empty() && edits.empty(); }
+  bool is_raw() const { return excluded.empty() && edits.empty(); }
 
   double operator[](std::uint32_t index) const {
     const Edit* edit = edits.empty() ? nullptr : edits.find(index);
@@ -82,10 +82,11 @@ struct ShapedRow {
     return kernels().apply_edits({raw, nullptr, edits.from_tile(number), edits.all().data()}, room);
   }
 
-  // A copy with the edits, and with -inf for what is taken.
+  // A copy with the edits, and with -inf for what is excluded.
   Values copy_to(Buffer<double>& buffer) const {
-    return kernels().apply_edits({values, taken.in_tile(0), edits.from_tile(0), edits.all().data()},
-                                 buffer.room_for(values.size + kLine));
+    return kernels().apply_edits(
+        {values, excluded.in_tile(0), edits.from_tile(0), edits.all().data()},
+        buffer.room_for(values.size + kLine));
   }
 
   // Makes such a copy its values. It swaps buffers with `spare`.

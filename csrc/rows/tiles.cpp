@@ -19,9 +19,9 @@ void Tiles::for_parts(Values row, Workers& workers, const Body& body) {
   });
 }
 
-void Tiles::weigh_one(Values row, TakenLines taken, const Softmax& softmax) {
+void Tiles::weigh_one(Values row, ExcludedLines excluded, const Softmax& softmax) {
   TileWeights tile;  // its sum has the bits that a lane of the short-row kernels would give
-  kernels().weigh(row, taken, softmax, tile);
+  kernels().weigh(row, excluded, softmax, tile);
   hold_one(tile.max, tile.sum);
 }
 
@@ -35,31 +35,31 @@ void Tiles::scan(Values row, const Softmax& softmax, Workers& workers) {
 }
 
 // The kernel passes over the edited values, and their weights are added afterwards.
-void Tiles::scan(const ShapedRow& row, const Taken& taken, const Softmax& softmax,
+void Tiles::scan(const ShapedRow& row, const ExcludedBits& excluded, const Softmax& softmax,
                  Workers& workers) {
-  if (row.edits.empty() && taken.empty()) return scan(row.values, softmax, workers);
+  if (row.edits.empty() && excluded.empty()) return scan(row.values, softmax, workers);
   if (row.values.size <= kTile) {
     double room[kTile];
-    return weigh_one(row.tile(0, room), taken.in_tile(0), softmax);
+    return weigh_one(row.tile(0, room), excluded.in_tile(0), softmax);
   }
   resize(divide_up(row.values.size, kTile));
   std::ranges::fill(maxima_, -kInfinity);
   const std::span edits = row.edits.all();
-  Edit* const untaken = untaken_edits_.room_for(edits.size());
+  Edit* const included = included_edits_.room_for(edits.size());
   std::size_t count = 0;
   hidden_.clear();
-  if (!edits.empty()) hidden_.add_all(taken);
+  if (!edits.empty()) hidden_.add_all(excluded);
   for (const Edit& edit : edits) {
-    if (taken.has(edit.index)) continue;
+    if (excluded.has(edit.index)) continue;
     hidden_.add(edit.index, row.values.size);
     maxima_[edit.index / kTile] = std::max(maxima_[edit.index / kTile], edit.value);
-    untaken[count++] = edit;
+    included[count++] = edit;
   }
-  const Taken& hidden = edits.empty() ? taken : hidden_;
+  const ExcludedBits& hidden = edits.empty() ? excluded : hidden_;
   for_parts(row.values, workers, [&](std::size_t first, Values part) {
-    kernels().scan_untaken(part, hidden.in_tile(first), softmax, &maxima_[first], &sums_[first]);
+    kernels().scan_excluding(part, hidden.in_tile(first), softmax, &maxima_[first], &sums_[first]);
   });
-  kernels().add_edits(untaken, count, softmax, maxima_.data(), sums_.data());
+  kernels().add_edits(included, count, softmax, maxima_.data(), sums_.data());
   rescale(softmax);
 }
 

@@ -24,8 +24,8 @@ class Tiles {
  public:
   void scan(Values row, const Softmax& softmax, Workers& workers);
 
-  // With the row's edits, and less what is `taken`, which stands for the row's own.
-  void scan(const ShapedRow&, const Taken& taken, const Softmax&, Workers&);
+  // With the row's edits, and without what is `excluded`, which stands for the row's own.
+  void scan(const ShapedRow&, const ExcludedBits& excluded, const Softmax&, Workers&);
 
   // Adds a tile that stands for values elsewhere, after a scan.
   void append(double max, double sum, const Softmax&);
@@ -73,7 +73,7 @@ class Tiles {
 
  private:
   void resize(std::size_t count);
-  void weigh_one(Values, TakenLines, const Softmax&);
+  void weigh_one(Values, ExcludedLines, const Softmax&);
 
   // Calls `body(first tile, its values and those of the next few)` on the workers' threads.
   template <class Body>
@@ -83,8 +83,8 @@ class Tiles {
   std::size_t count_ = 0;
   std::vector<double> maxima_, sums_;  // padded to whole lines; unused for one tile
   Levels<Sum> weights_;
-  Taken hidden_;  // from the scan of a row with edits
-  Buffer<Edit> untaken_edits_;
+  ExcludedBits hidden_;  // from the scan of a row with edits
+  Buffer<Edit> included_edits_;
 };
 
 // Turns a row's logits into log-probabilities.

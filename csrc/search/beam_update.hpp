@@ -25,7 +25,7 @@ class BeamSearchGroup::BeamUpdate {
                                : divisors.of_children),
         prunes_(stopping_ == Stopping::when_hopeless && group.options_.is_bounded(*input_.rules)),
         has_stops_(input_.rules->has_stops()),
-        doubts_(group.verdicts().doubts_for(input_.k)),
+        guesses_left_(group.stop_answers().stop_guesses_for(input_.k)),
         candidates_(beam.end - live_end_),
         to_beat_(candidates_ == input_.k ? parents_.score[beam.end - 1] : kNothing) {
     group.choices_.clear();
@@ -55,7 +55,7 @@ class BeamSearchGroup::BeamUpdate {
     const Edge edge = shaper_.follow(parents_.state[child.parent], child.index);
     if (shaper_.bans(group_.depth(), edge)) return;
     const bool ends = edge.ends || is_last_step_ ||
-                      (has_stops_ && group_.stops(beam_, child.parent, edge.token, doubts_));
+                      (has_stops_ && group_.stops(beam_, child.parent, edge.token, guesses_left_));
     const bool is_among_best = considered_++ < input_.k;
     if (ends && !is_among_best) return;
     ++(ends ? candidates_ : live_);
@@ -141,7 +141,7 @@ class BeamSearchGroup::BeamUpdate {
   const Stopping stopping_;
   const double best_case_divisor_;  // that the stopping rule grants a live prefix
   const bool prunes_, has_stops_;
-  std::size_t doubts_;
+  std::size_t guesses_left_;
   std::uint32_t candidates_;  // old and new
   double to_beat_;            // the score of the k-th candidate
   std::uint32_t considered_ = 0, live_ = 0;

@@ -135,22 +135,23 @@ template void Group::append<true>(std::span<const Choice>, const Beam&, const Sh
 void Group::settle_endings(std::span<const Choice> choices, const Beam& beam, std::size_t begin) {
   const Rules& rules = *inputs_[beam.input].rules;
   const Status ended_early = rules.conditioned ? Status::dead_end : Status::finished;
-  std::size_t no_doubts = 0;
+  std::size_t no_guesses = 0;
   for (std::size_t place = begin; const Choice& choice : choices) {
     Status& status = next_.status[place];
     const std::uint32_t token = history_[next_.node[place++]].token;
     if (choice.index == Choice::kFinished) status = ended_early;
     if (choice.index == kForbidden) status = Status::dead_end;
     if (choice.index >= kForbidden || status == Status::finished) continue;
-    if (stops(beam, choice.parent, token, no_doubts)) status = ended_early;
+    if (stops(beam, choice.parent, token, no_guesses)) status = ended_early;
     if (status == Status::cut_off && rules.conditioned) status = Status::dead_end;
   }
 }
 
 bool Group::stops(const Beam& beam, std::uint32_t parent, std::uint32_t token,
-                  std::size_t& doubts) {
+                  std::size_t& guesses_left) {
   const Rules& rules = *inputs_[beam.input].rules;
-  if (rules.has_stop_function) return verdicts_.stops({beam.input, parent, token}, doubts);
+  if (rules.has_stop_function)
+    return stop_answers_.stops({beam.input, parent, token}, guesses_left);
   return rules.stop_sequences &&
          ends_with(rules.stop_sequences->base(), history_, prefixes_[parent].path(), token);
 }

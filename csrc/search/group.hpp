@@ -89,7 +89,7 @@ class Group {
             steering_.empty() ? nullptr : &steering_[beam.input]};
   }
 
-  Verdicts& verdicts() { return verdicts_; }
+  StopAnswers& stop_answers() { return stop_answers_; }
 
   // Each node's score, if the setting asks for them.
   std::span<const double> scores() const { return scores_; }
@@ -98,7 +98,7 @@ class Group {
   void release_beams() noexcept {
     prefixes_ = {};
     next_ = {};
-    verdicts_ = {};
+    stop_answers_ = {};
   }
 
   // For an input that has no beam any more.
@@ -116,8 +116,8 @@ class Group {
   template <bool kHasNoise>
   void append(std::span<const Choice>, const Beam&, const Shaper&);
 
-  // Whether the child of the prefix at `parent` ends at a stop. See Verdicts for the `doubts`.
-  bool stops(const Beam&, std::uint32_t parent, std::uint32_t token, std::size_t& doubts);
+  // Whether the child of the prefix at `parent` ends at a stop. StopAnswers explains the rest.
+  bool stops(const Beam&, std::uint32_t parent, std::uint32_t token, std::size_t& guesses_left);
 
   // Says that at most this many nodes have lost their last prefix. They are freed once that may be
   // half of all. A search that keeps tables by node must not call it.
@@ -145,7 +145,7 @@ class Group {
   void mark_committed() noexcept;
 
   std::vector<Beam> next_beams_;
-  Verdicts verdicts_;
+  StopAnswers stop_answers_;
   std::size_t next_row_count_ = 0;
   std::uint32_t depth_ = 0;
   Column<double> scores_;

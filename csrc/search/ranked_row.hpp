@@ -19,34 +19,34 @@ class RankedRow {
 
   // Of the best child that is left, or -inf.
   double best_log_prob() const {
-    return charged_.empty() ? best_uncharged()
-                            : std::max(best_uncharged(), charged_.back().log_prob);
+    return penalized_.empty() ? best_unpenalized()
+                              : std::max(best_unpenalized(), penalized_.back().log_prob);
   }
 
   // Takes that child's index.
-  std::uint32_t take() { return charged_.empty() ? ranker_.take() : take_either(); }
+  std::uint32_t take() { return penalized_.empty() ? ranker_.take() : take_either(); }
 
  private:
   struct Child {
     double log_prob;
     std::uint32_t index;
-    const Charge* charge;
+    const TokenPenalty* penalty;
   };
 
-  double best_uncharged() const {
+  double best_unpenalized() const {
     const double logit = ranker_.best();
     return logit >= ranker_.row.floor ? normalizer_.log_prob(logit, *softmax_) : -kInfinity;
   }
 
-  bool set_charged_aside(const Shaper&, const Prefix&, ShapingScratch&);
-  void score_charged();
-  void put_best_charged_last();
+  bool set_penalized_aside(const Shaper&, const Prefix&, ShapingScratch&);
+  void score_penalized();
+  void put_best_penalized_last();
   std::uint32_t take_either();
 
   RowRanker ranker_;
   Normalizer normalizer_;
   const Softmax* softmax_ = nullptr;
-  std::vector<Child> charged_;  // a penalty on a log-probability upsets the order of the logits
+  std::vector<Child> penalized_;  // a penalty on a log-probability upsets the order of the logits
 };
 
 }  // namespace sbs

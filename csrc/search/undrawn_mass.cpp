@@ -25,9 +25,9 @@ void UndrawnMass::note(const Prefix& parent, std::span<const Child> chosen,
   double max;
   const auto set_aside = [&](const auto& child) {
     const std::uint32_t index = shaper.index_of(parent.state, child.token);
-    if (index >= row_.values.size || row_.taken.has(index)) return;
+    if (index >= row_.values.size || row_.excluded.has(index)) return;
     const double logit = row_[index];
-    row_.taken.add(index, row_.values.size);
+    row_.excluded.add(index, row_.values.size);
     max = logit < kInfinity ? std::max(max, logit) : kNaN;
     if (logit >= row_.floor) children_.push_back({logit, child.token});
   };
@@ -36,7 +36,7 @@ void UndrawnMass::note(const Prefix& parent, std::span<const Child> chosen,
     max = -kInfinity;
     tree.for_children(place, set_aside);
     std::ranges::for_each(chosen, set_aside);
-    rest.scan(row_, row_.taken, softmax.with_floor(row_.floor), workers);
+    rest.scan(row_, row_.excluded, softmax.with_floor(row_.floor), workers);
     return max = rest.valid() ? std::max(max, rest.max()) : kNaN;
   };
   if (const char* fault =

@@ -95,7 +95,7 @@ struct Workspace {
   SamplingScratch sampling;
   Tiles tiles;
   ShapingScratch shaping;
-  Taken earlier_children;
+  ExcludedBits earlier_children;
   Lazy<ShortRowSampler> short_row_sampler;
   Siblings siblings;
   Lazy<FirstChildSampler> first_child_sampler;

@@ -68,11 +68,11 @@ class DrawnTree {
 
   // Where a node's children lie in its row, by `index_of(token)`. The result may be `scratch`.
   template <class IndexOf>
-  const Taken& children_in_row(NodeId id, std::size_t row_size, const IndexOf& index_of,
-                               Taken& scratch) const {
-    const auto add_to = [&](Taken& taken, NodeId child) {
+  const ExcludedBits& children_in_row(NodeId id, std::size_t row_size, const IndexOf& index_of,
+                                      ExcludedBits& scratch) const {
+    const auto add_to = [&](ExcludedBits& excluded, NodeId child) {
       const std::size_t index = index_of(history_[child].token);
-      if (index < row_size) taken.add(index, row_size);
+      if (index < row_size) excluded.add(index, row_size);
     };
     const std::uint32_t count = child_count(id);
     if (count < std::max<std::size_t>(row_size / kTile, 64)) {
@@ -100,7 +100,7 @@ class DrawnTree {
 
   // Kept where listing the children afresh would cost more than reading the row.
   struct WideRow {
-    Taken children = {};
+    ExcludedBits children = {};
     std::size_t size = 0;
     std::uint32_t listed = 0;
   };

@@ -45,15 +45,15 @@ TEST(weigh_drop_and_best) {
   for_rows([](Values row) {
     const Values tile = row.slice(0, kTile);
     std::vector<double> left = read_all(tile);
-    std::uint16_t taken[kLine] = {};
+    std::uint16_t excluded[kLine] = {};
     const auto take = [&](std::size_t i) {
-      taken[i / kLine] |= 1 << i % kLine;
+      excluded[i / kLine] |= 1 << i % kLine;
       left[i] = -kInfinity;
     };
     for (std::size_t i = 2; i < tile.size; i += 3) take(i);
 
     TileWeights weighed, afresh;
-    kernels().weigh(tile, taken, softmax, weighed);
+    kernels().weigh(tile, excluded, softmax, weighed);
     CHECK(weighed.max == std::ranges::max(left));
     const Values weights{weighed.weights, tile.size, weighed.dtype};
     for (std::size_t i = 0; i < tile.size; ++i) {
@@ -62,11 +62,11 @@ TEST(weigh_drop_and_best) {
     if (left[0] < weighed.max) {
       take(0);
       kernels().drop(weighed, 0);
-      kernels().weigh(tile, taken, softmax, afresh);
+      kernels().weigh(tile, excluded, softmax, afresh);
       CHECK(weighed.sum == afresh.sum && std::ranges::equal(weighed.columns, afresh.columns));
     }
 
-    const TileBest best = kernels().best(tile, taken);
+    const TileBest best = kernels().best(tile, excluded);
     CHECK(best.position == std::ranges::max_element(left) - left.begin());
     take(best.position);
     CHECK(best.runner_up == std::ranges::max(left));

@@ -24,9 +24,9 @@ TEST(a_shaped_row_is_scanned_and_copied_with_its_edits) {
           return true;
         });
     for (std::size_t i = 0; i < values.size; ++i) {
-      const std::size_t kind = i / kTile % 5;  // some taken, all, or none
+      const std::size_t kind = i / kTile % 5;  // some excluded, all, or none
       if (kind > 1 || (kind == 0 && random() % 3)) continue;
-      row.taken.add(i, values.size);
+      row.excluded.add(i, values.size);
       expected[i] = -kInfinity;
     }
     Buffer<double> memory;
@@ -34,7 +34,7 @@ TEST(a_shaped_row_is_scanned_and_copied_with_its_edits) {
 
     Tiles tiles;
     Workers workers(1);
-    tiles.scan(row, row.taken, softmax, workers);
+    tiles.scan(row, row.excluded, softmax, workers);
     double total = 0;
     for (const double logit : expected) total += weight(logit, tiles.max());
     CHECK(is_close(tiles.total(), total, values.dtype));

@@ -61,7 +61,7 @@ double total_weight(std::span<const double> ranked) {
 TEST(lanes_draw_what_a_stream_by_itself_does) {
   for_rows(true, [](const std::vector<ShortRow>& rows) {
     Streams lanes = {};
-    std::uint16_t taken[Streams::kMost][kLine] = {};
+    std::uint16_t excluded[Streams::kMost][kLine] = {};
     std::vector<ChildStream> alone(rows.size());
     SamplingScratch scratch;
     Workers workers(1);
@@ -87,8 +87,8 @@ TEST(lanes_draw_what_a_stream_by_itself_does) {
         CHECK(lanes.log_prob[r] == stream.sampler.log_prob(index));
         stream.advance(index, -kInfinity, scratch);
         CHECK(stream.gumbel() < lanes.cutoff[r] || !(lanes.lead[r] < 0));
-        Taken::add(taken[r], index);
-        lanes.rows[r].taken = taken[r];
+        ExcludedBits::add(excluded[r], index);
+        lanes.rows[r].excluded = excluded[r];
         lanes.draw[r] = draw + 1;
       }
     }

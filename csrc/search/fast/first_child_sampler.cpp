@@ -38,7 +38,7 @@ std::optional<Selection> FirstChildSampler::select(const Group& group, const Bea
     if (!parent.live() || logits.is_done(parent.row)) continue;
     const Values row = logits.row(parent.row);
     tiles.scan(row, softmax, workers);
-    if (!(tiles.total() > 0) || rules.masks.needs_judging(tiles.max(), row.dtype))
+    if (!(tiles.total() > 0) || rules.masks.needs_classifying(tiles.max(), row.dtype))
       return std::nullopt;
     const auto start = static_cast<std::uint32_t>(
         kTile * tiles.draw([&](std::size_t level) { return parent.noise.for_choice(0, level); }));

@@ -13,7 +13,7 @@ class FirstChildSampler {
   // Whether no second child can matter, and there are enough plain rows to fill lanes.
   static bool suits(const Group&, const Beam&, const Logits&, Workers&);
 
-  // Nothing if the beam is left to a merge, for a row that is bad, empty or in need of judging.
+  // Nothing if the beam is left to a merge, for a row that is bad, is empty or has unclear masks.
   // The choices last until the next call.
   std::optional<Selection> select(const Group&, const Beam&, const Logits&, Tiles&, Workers&);
 

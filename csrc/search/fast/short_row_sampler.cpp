@@ -40,7 +40,7 @@ void ShortRowSampler::plan(const Group& group) {
   beams_ = group.beams();
   parents_ = &group.prefixes();
   depth_ = group.depth();
-  judged_below_ = -kInfinity;
+  classified_below_ = -kInfinity;
   truncates_ = false;
   firsts_.size = laters_.size = 0;
   states_.room_for(beams_.size());
@@ -55,7 +55,7 @@ void ShortRowSampler::plan(const Group& group) {
     state = {BeamTopK(beams_[number], input.k, *parents_, room), &rules,
              &rules.softmax_for(row.dtype), !is_fit, false};
     if (is_fit) room += state.top_k.room(std::min<std::size_t>(row.size, kTile));
-    judged_below_ = std::max(judged_below_, rules.masks.judged_below());
+    classified_below_ = std::max(classified_below_, rules.masks.classified_below());
     truncates_ |= rules.truncation.any();
   }
   memory_.make_room(*parents_, room);
@@ -112,7 +112,7 @@ void ShortRowSampler::plan(const Group& group) {
     return false;
   if (row.floor != firsts_.rows[lane].softmax->floor) return false;
   firsts_.rows[lane].logits = row.values;
-  firsts_.rows[lane].taken = row.taken.in_tile(0);
+  firsts_.rows[lane].excluded = row.excluded.in_tile(0);
   return true;
 }
 
@@ -136,26 +136,27 @@ void ShortRowSampler::draw_first_children() {
   const std::size_t count = std::exchange(firsts_.size, 0);
   kernels().short_rows.draw_first(firsts_, count);
   Choice* firsts = memory_.firsts.data();
-  const double judged_below = judged_below_;
+  const double classified_below = classified_below_;
   std::uint64_t eventful = 0;
   for (std::size_t lane = count; lane-- > 0;) {
     const std::uint32_t place = firsts_.places[lane];
     firsts[place] = {firsts_.gumbel[lane], firsts_.log_prob[lane], place, firsts_.index[lane]};
-    eventful = 2 * eventful + (!(firsts_.lead[lane] < 0) | (firsts_.max[lane] < judged_below));
+    eventful = 2 * eventful + (!(firsts_.lead[lane] < 0) | (firsts_.max[lane] < classified_below));
   }
   if (siblings_) eventful = ~std::uint64_t{0} >> (64 - count);
   for (; eventful; eventful &= eventful - 1) attend_to(std::countr_zero(eventful));
 }
 
-// For a first draw that found no child, or may have a rival, or whose masks may need judging.
+// For a first draw that found no child, or may have a rival, or whose masks may need classifying.
 [[gnu::always_inline]] inline void ShortRowSampler::attend_to(std::size_t lane) {
   BeamState& state = states_[firsts_.beams[lane]];
   const ShortRow& row = firsts_.rows[lane];
   const Masks& masks = state.rules->masks;
   const double weight = firsts_.weight_left[lane], max = firsts_.max[lane];
-  if (!(weight > 0) || masks.needs_judging(max, row.logits.dtype)) [[unlikely]] {
+  if (!(weight > 0) || masks.needs_classifying(max, row.logits.dtype)) [[unlikely]] {
     // A ban may hide the row's maximum.
-    const bool is_dead_end = weight == 0 && !row.taken && masks.is_settled(max, row.logits.dtype);
+    const bool is_dead_end =
+        weight == 0 && !row.excluded && masks.is_settled(max, row.logits.dtype);
     (is_dead_end ? state.has_dead_end : state.is_left_to_merge) = true;
     memory_.firsts[firsts_.places[lane]].index = Choice::kDeadEnd;
     return;
@@ -193,15 +194,15 @@ void ShortRowSampler::draw_later_children() {
   const double cutoff = states_[from.beams[lane]].top_k.cutoff();
   const std::size_t to = laters_.size;
   laters_.size += from.gumbel[lane] >= cutoff;
-  std::uint16_t* taken = from.storage[lane]->taken;
+  std::uint16_t* excluded = from.storage[lane]->excluded;
   std::swap(from.storage[lane], laters_.storage[to]);
-  if (const TakenLines earlier = from.rows[lane].taken; !earlier) {
-    std::fill_n(taken, kLine, 0);
-  } else if (earlier != taken) {
-    std::copy_n(earlier, kLine, taken);
+  if (const ExcludedLines earlier = from.rows[lane].excluded; !earlier) {
+    std::fill_n(excluded, kLine, 0);
+  } else if (earlier != excluded) {
+    std::copy_n(earlier, kLine, excluded);
   }
-  Taken::add(taken, from.index[lane]);
-  laters_.rows[to] = {from.rows[lane].logits, from.rows[lane].softmax, taken};
+  ExcludedBits::add(excluded, from.index[lane]);
+  laters_.rows[to] = {from.rows[lane].logits, from.rows[lane].softmax, excluded};
   laters_.noise[to] = from.noise[lane];
   laters_.draw[to] = draws;
   laters_.parent_log_prob[to] = from.parent_log_prob[lane];

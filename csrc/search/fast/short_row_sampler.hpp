@@ -21,8 +21,8 @@ class ShortRowSampler {
   // A sampler's round gives `siblings`, and then no stream stops before a child that is left out.
   void draw(const Group&, const Logits&, Workers&, Workspace&, Siblings* siblings = nullptr);
 
-  // Nothing if the beam is left to a merge: for a tie, or a row that is long, bad or in need of
-  // judging. The choices last until the next call.
+  // Nothing if the beam is left to a merge: for a tie, or a row that is long, is bad or has unclear
+  // masks. The choices last until the next call.
   std::optional<Selection> select(std::size_t beam, bool keeps_dead_ends);
 
  private:
@@ -38,7 +38,7 @@ class ShortRowSampler {
   // What a stream's row points to. It stays put while the stream changes lanes.
   struct RowStorage {
     Softmax truncated;
-    std::uint16_t taken[kLine];
+    std::uint16_t excluded[kLine];
     ShapedRow row;
   };
 
@@ -67,7 +67,7 @@ class ShortRowSampler {
   ShapingScratch* shaping_;
   Siblings* siblings_;
   std::uint32_t depth_;
-  double judged_below_;  // for any input
+  double classified_below_;  // for any input
   bool truncates_;
 
   StreamBatch firsts_, laters_;

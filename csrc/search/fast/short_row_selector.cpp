@@ -39,7 +39,7 @@ void ShortRowSelector::scan(const Group& group, const Logits& logits, bool norma
     }
     // Children that end take no place in the beam, so a few more are often needed.
     const std::uint32_t usual = input.k + (rules.end_tokens.all().empty() ? 0 : input.k / 8 + 1);
-    *state++ = {begin, count, usual, softmax, rules.masks.judged_below(), 0, 0};
+    *state++ = {begin, count, usual, softmax, rules.masks.classified_below(), 0, 0};
   }
   double *max = max_.room_for(count + kLine), *log_total = log_total_.room_for(count + kLine);
   float* gaps = gaps_.room_for(count * kLine);
@@ -63,8 +63,9 @@ void ShortRowSelector::scan(const Group& group, const Logits& logits, bool norma
   };
   double top = -kInfinity;
   for (std::size_t row = state.begin; row < state.end; ++row) {
-    const bool needs_judging = maxima[row] < state.judged_below && maxima[row] > -kInfinity;
-    top = needs_judging || std::isnan(log_totals[row]) ? kInfinity : std::max(top, best_of(row));
+    const bool needs_classifying = maxima[row] < state.classified_below && maxima[row] > -kInfinity;
+    top =
+        needs_classifying || std::isnan(log_totals[row]) ? kInfinity : std::max(top, best_of(row));
   }
   if (!std::isfinite(top)) state.end = state.begin;
   if (state.end == state.begin) return;

@@ -27,8 +27,8 @@ class ShortRowSelector {
   void scan(const Group&, const Logits&, bool normalize);
 
   // Enough children for most steps, and twice as many at each new try; ask for the beams in order.
-  // Nothing if the beam is left to a merge: for a constraint, a row that is bad or in need of
-  // judging, or far too many children at the cutoff. The list lasts until the next call.
+  // Nothing if the beam is left to a merge: for a constraint, a row that is bad or has unclear
+  // masks, or far too many children at the cutoff. The list lasts until the next call.
   std::optional<Shortlist> shortlist(std::size_t beam, int tries, TopK&);
 
  private:
@@ -36,7 +36,7 @@ class ShortRowSelector {
     std::uint32_t begin, end;  // of its rows; none if it is left to a merge
     std::uint32_t usual;       // how many children it wants
     const Softmax* softmax;
-    double judged_below;
+    double classified_below;
     double top, rounding;  // its best child's score, and how far doubles' rounding can move any
   };
 

@@ -23,8 +23,8 @@ inline constexpr double kTileReach = 340;
 template <class Real>
 inline constexpr double kRoundingOfSums = 2 * std::numeric_limits<Real>::epsilon();
 
-// Bit c of entry l is set when the value in line l, column c of a tile has been taken.
-using TakenLines = const std::uint16_t*;
+// Bit c of entry l is set when the value in line l, column c of a tile has been excluded.
+using ExcludedLines = const std::uint16_t*;
 
 // A value that stands in for one of a row's. It is a float's, unless the row has doubles.
 struct Edit {
@@ -38,7 +38,7 @@ struct Edit {
 // A row, or its tiles from one on.
 struct EditedValues {
   Values values;
-  TakenLines taken;                  // for whole tiles; may be null
+  ExcludedLines excluded;            // for whole tiles; may be null
   const std::uint32_t* first_edits;  // of each tile; may be null
   const Edit* edits;
 };
@@ -126,25 +126,26 @@ struct Kernels {
   // Each tile's maximum, and the sum of its weights relative to that. NaN or +inf in a tile makes
   // its sum NaN.
   void (*scan)(Values row, const Softmax&, double* maxima, double* sums);
-  // The same less what is taken. In a tile with something taken, the maximum is at least what
+  // The same, except for excluded values. In a tile that has any, the maximum is at least what
   // `maxima` held.
-  void (*scan_untaken)(Values row, TakenLines taken, const Softmax&, double* maxima, double* sums);
+  void (*scan_excluding)(Values row, ExcludedLines excluded, const Softmax&, double* maxima,
+                         double* sums);
   // Adds the weight of each edit to its tile's sum.
   void (*add_edits)(const Edit*, std::size_t count, const Softmax&, const double* maxima,
                     double* sums);
-  // A copy in floats or doubles, with -inf for what is taken. `out` has room for whole lines.
+  // A copy in floats or doubles, with -inf for what is excluded. `out` has room for whole lines.
   Values (*apply_edits)(const EditedValues&, void* out);
   // Puts `count` tile sums, padded to whole lines, on the scale of the highest maximum; returns it.
   double (*rescale)(const double* maxima, const double* sums, std::size_t count, const Softmax&,
                     double* weights);
-  // The weights of a tile's values that are not taken. `taken` may be null.
-  void (*weigh)(Values tile, TakenLines taken, const Softmax&, TileWeights&);
+  // The weights of a tile's values that are not excluded. `excluded` may be null.
+  void (*weigh)(Values tile, ExcludedLines excluded, const Softmax&, TileWeights&);
   // Takes a value other than the maximum out of a tile, with the bits that `weigh` would give.
   void (*drop)(TileWeights&, std::size_t position);
   // Picks one of sixteen weights, or a position in a tile, in proportion. Never a weight of 0.
   std::size_t (*choose)(const double* weights, double uniform);
   std::size_t (*pick)(TileWeights&, double for_column, double for_line);
-  TileBest (*best)(Values tile, TakenLines taken);
+  TileBest (*best)(Values tile, ExcludedLines excluded);
 
   // maxima[g] is the highest row[i] with i % groups == g. `groups` is a multiple of kLine, and
   // `maxima` has room for as many doubles. Returns a view of them.

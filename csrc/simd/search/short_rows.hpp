@@ -11,7 +11,7 @@ namespace sbs {
 struct ShortRow {
   Values logits;
   const Softmax* softmax;
-  TakenLines taken;  // may be null
+  ExcludedLines excluded;  // may be null
 };
 
 // Parents that each draw a child, as columns.

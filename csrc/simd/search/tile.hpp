@@ -7,14 +7,14 @@
 namespace sbs {
 namespace {
 
-// Converts the lines of `size` values to Real, with what is taken or missing from the last line set
-// to -inf. Returns each column's maximum.
+// Converts the lines of `size` values to Real, with what is excluded or missing from the last line
+// set to -inf. Returns each column's maximum.
 template <class Real, class Element>
 XSIMD_INLINE Line<Real> stage(const Element* from, std::size_t size, std::size_t lines,
-                              TakenLines taken, Real* to) {
+                              ExcludedLines excluded, Real* to) {
   auto highest = Line<Real>::filled(kMasked<Real>);
   const auto keep = [&](std::size_t l, Line<Real> line) {
-    if (taken) line.mask_by(taken + l);
+    if (excluded) line.mask_by(excluded + l);
     line.store(to + l * kLine);
     highest.raise_to(line);
   };

@@ -6,7 +6,7 @@
 namespace sbs {
 namespace {
 
-// A tile converted to Real, with what is missing or taken set to -inf.
+// A tile converted to Real, with what is missing or excluded set to -inf.
 template <class Real>
 struct StagedTile {
   alignas(64) Real values[kTile];
@@ -14,8 +14,8 @@ struct StagedTile {
   Real max;
 
   template <class Element>
-  XSIMD_INLINE StagedTile(const Element* from, std::size_t size, TakenLines taken)
-      : lines((size + kLine - 1) / kLine), max(stage(from, size, lines, taken, values).max()) {}
+  XSIMD_INLINE StagedTile(const Element* from, std::size_t size, ExcludedLines excluded)
+      : lines((size + kLine - 1) / kLine), max(stage(from, size, lines, excluded, values).max()) {}
 
   XSIMD_INLINE Line<Real> line(std::size_t l) const { return load_line<Real>(values + l * kLine); }
 };
@@ -108,10 +108,10 @@ XSIMD_INLINE void store_sums(const Line<Real>& columns, TileWeights& tile) {
   tile.sum = column_sums(tile).total();
 }
 
-[[gnu::flatten]] void weigh(Values values, TakenLines taken, const Softmax& softmax,
+[[gnu::flatten]] void weigh(Values values, ExcludedLines excluded, const Softmax& softmax,
                             TileWeights& out) {
   with_types(values, softmax, [&]<class Real>(const auto* data, Real) {
-    const StagedTile<Real> tile(data, values.size, taken);
+    const StagedTile<Real> tile(data, values.size, excluded);
     const Weigher<Real> weigher(softmax, tile.max);
     out.size = values.size;
     store_sums(weigh_lines(tile.values, tile.lines, weigher, reinterpret_cast<Real*>(out.weights)),
@@ -159,9 +159,9 @@ std::size_t pick(TileWeights& tile, double for_column, double for_line) {
   });
 }
 
-TileBest best(Values values, TakenLines taken) {
+TileBest best(Values values, ExcludedLines excluded) {
   return with_types(values, [&]<class Real>(const auto* data, Real) {
-    const StagedTile<Real> tile(data, values.size, taken);
+    const StagedTile<Real> tile(data, values.size, excluded);
     const Batch<Real> max(tile.max);
     std::uint32_t position = 0;
     for (std::size_t l = tile.lines; l-- > 0;) {  // no early exit: it would be mispredicted

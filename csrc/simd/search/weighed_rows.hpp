@@ -43,7 +43,7 @@ struct Run {
   const ShortRow* rows;
   std::size_t begin, count;    // among the call's rows
   std::size_t longest, lines;  // to which the others are padded with -inf
-  bool is_uniform;             // all have one size, and nothing taken
+  bool is_uniform;             // all have one size, and nothing excluded
 
   XSIMD_INLINE std::size_t padded_count() const { return (count + 7) / 8 * 8; }
 };
@@ -55,7 +55,7 @@ XSIMD_INLINE void for_runs(const ShortRow* rows, std::size_t count, const Kernel
   std::uintptr_t irregular = 0;
   for (std::size_t r = 0; r < count; ++r) {
     longest = rows[r].logits.size > longest ? rows[r].logits.size : longest;
-    irregular |= reinterpret_cast<std::uintptr_t>(rows[r].taken) |
+    irregular |= reinterpret_cast<std::uintptr_t>(rows[r].excluded) |
                  (rows[r].logits.size ^ rows[0].logits.size);
   }
   const std::size_t lines = (longest + kLine - 1) / kLine,
@@ -74,8 +74,8 @@ XSIMD_INLINE Line<Real> stage_row(const ShortRow& row, std::size_t lines, Real* 
   const std::size_t own_lines = (row.logits.size + kLine - 1) / kLine;
   for (std::size_t l = own_lines; l < lines; ++l)
     Line<Real>::filled(kMasked<Real>).store(to + l * kLine);
-  return stage(static_cast<const Element*>(row.logits.data), row.logits.size, own_lines, row.taken,
-               to);
+  return stage(static_cast<const Element*>(row.logits.data), row.logits.size, own_lines,
+               row.excluded, to);
 }
 
 // What lies across the lanes is padded with zeros.

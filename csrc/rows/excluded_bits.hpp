@@ -10,14 +10,14 @@
 
 namespace sbs {
 
-// Which of a row's values have been taken, since the logits themselves are never written.
-class Taken {
+// Which of a row's values have been excluded, since the logits themselves are never written.
+class ExcludedBits {
  public:
   bool empty() const { return is_empty_; }
   void clear() { is_empty_ = true; }
 
   // A guess from one value of each tile, for choosing the faster of two ways.
-  bool seems_mostly_taken() const {
+  bool seems_mostly_excluded() const {
     if (empty()) return false;
     std::size_t count = 0;
     for (std::size_t line = 0; line < lines_.size(); line += kLine) count += lines_[line] & 1;
@@ -51,8 +51,8 @@ class Taken {
     std::uint16_t* lines = room_for(row_size).data();
     const std::size_t words = bits / 32;
     for (std::size_t word = 0; word < words; ++word) {
-      const std::uint32_t taken = ~kept[word];
-      __builtin_memcpy(lines + 2 * word, &taken, sizeof taken);
+      const std::uint32_t excluded = ~kept[word];
+      __builtin_memcpy(lines + 2 * word, &excluded, sizeof excluded);
     }
     std::fill(lines + 2 * words, lines + lines_.size(), 0xffff);
     for (std::size_t index = 32 * words; index < bits; ++index) {
@@ -66,7 +66,7 @@ class Taken {
 
   // Adds those of another set for the same row, calling `visit(tile)` after each tile with some.
   template <class Visit>
-  void add_all(const Taken& other, const Visit& visit) {
+  void add_all(const ExcludedBits& other, const Visit& visit) {
     if (other.empty()) return;
     const std::size_t count = other.lines_.size();
     if (empty()) assign_none(count * kLine);
@@ -80,13 +80,15 @@ class Taken {
     }
   }
 
-  void add_all(const Taken& other) {
+  void add_all(const ExcludedBits& other) {
     if (other.empty()) return;
     if (empty()) return void(*this = other);
     std::ranges::transform(lines_, other.lines_, lines_.begin(), std::bit_or{});
   }
 
-  TakenLines in_tile(std::size_t tile) const { return empty() ? nullptr : &lines_[tile * kLine]; }
+  ExcludedLines in_tile(std::size_t tile) const {
+    return empty() ? nullptr : &lines_[tile * kLine];
+  }
 
  private:
   std::span<std::uint16_t> room_for(std::size_t row_size) {
