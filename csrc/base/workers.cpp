@@ -159,7 +159,7 @@ std::size_t Workers::threads_for_long_job(double nanoseconds) {
   unshared_nanoseconds_ += nanoseconds;
   if (unshared_nanoseconds_ < kNanosecondsBeforeStarting) return 1;
   if (limit_ == 0) limit_ = usable_cpus();
-  const double worthwhile = std::min<double>(2 * nanoseconds / kSmallJobNanoseconds, kMostThreads);
+  const double worthwhile = std::min<double>(2 * nanoseconds / kSmallJobNanoseconds, kMaxThreads);
   return std::min(limit_, static_cast<std::size_t>(worthwhile));
 }
 

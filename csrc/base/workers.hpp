@@ -17,7 +17,7 @@ class Workers {
   using Task = std::function<void(std::size_t index, std::size_t worker)>;
   using Poll = std::function<void()>;
 
-  static constexpr std::size_t kMostThreads = 256;
+  static constexpr std::size_t kMaxThreads = 256;
   // Waking a thread takes up to 50 µs, so a shorter job is done sooner alone.
   static constexpr double kSmallJobNanoseconds = 100e3;
 

@@ -86,7 +86,7 @@ void Lockstep::expand_until_settled(const Logits& logits, ThreadWorkspaces& work
 void Lockstep::commit() {
   std::size_t count = 0;
   for (const Group* group : running_) count += group->next_row_count();
-  if (count > kMostRows) throw std::length_error("a step has at most 2**31 - 1 live rows");
+  if (count > kMaxRows) throw std::length_error("a step has at most 2**31 - 1 live rows");
   is_taken_.room_for(count + 1);
   movers_.room_for(count + 1);
   vacant_.room_for(count);

@@ -155,7 +155,7 @@ class NativeBatch {
   }
 
  private:
-  static constexpr std::size_t kEnoughTasks = 2 * Workers::kMostThreads, kLargestGroup = 64;
+  static constexpr std::size_t kEnoughTasks = 2 * Workers::kMaxThreads, kLargestGroup = 64;
 
   void share(std::size_t first, std::size_t threads) {
     workspaces_.reserve(threads);
@@ -215,7 +215,7 @@ void check_native_step(const sbs_native_step& step) {
   }
   if (!step.function) throw std::invalid_argument("the native step's function is null");
   if (step.dtype > SBS_FLOAT64) throw std::invalid_argument("the native step's dtype is unknown");
-  if (step.vocab_size < 1 || static_cast<std::size_t>(step.vocab_size) > kMostColumns) {
+  if (step.vocab_size < 1 || static_cast<std::size_t>(step.vocab_size) > kMaxColumns) {
     throw std::invalid_argument("the native step's vocab_size must be from 1 to 2**31 - 1");
   }
 }

@@ -54,8 +54,7 @@ void Search::advance(const Logits& logits, const StopFunction& stop) {
   if (version_ == 0) form_groups(logits.first.size);
   check_vocabulary(logits);
   // Truncating a row can take as much memory as reading dozens.
-  most_logits_ =
-      std::max(most_logits_, std::max<std::size_t>(rows().size(), 64) * logits.first.size);
+  max_logits_ = std::max(max_logits_, std::max<std::size_t>(rows().size(), 64) * logits.first.size);
   lockstep_.advance(groups_, logits, workspaces(), workspaces().lead(), stop);
   note_change(lockstep_.done());
 }
@@ -73,7 +72,7 @@ bool Search::run_natively(const NativeRun& run) {
   inputs_.check_endings_fit(run.step.vocab_size);
   std::optional<Groups> groups = decode_natively(inputs_, make_group_, run, workspaces());
   if (!groups) return false;
-  most_prefixes_ = SIZE_MAX;  // unknown
+  max_prefixes_ = SIZE_MAX;  // unknown
   groups_ = std::move(*groups);
   note_change(true);
   return true;
@@ -94,7 +93,7 @@ std::vector<Outcome> Search::outcomes() const {
 void Search::check_vocabulary(const Logits& logits) {
   constexpr std::uint32_t kPatience = 32;
   if (version_ == 0) steps_to_fit_ = std::min(inputs_.longest(), kPatience);
-  widest_row_ = std::max(widest_row_, logits.ragged ? kMostColumns : logits.first.size);
+  widest_row_ = std::max(widest_row_, logits.ragged ? kMaxColumns : logits.first.size);
   if (depth() + 1 == steps_to_fit_) inputs_.check_endings_fit(widest_row_);
 }
 
@@ -108,7 +107,7 @@ void Search::form_groups(std::size_t row_size) {
     while (end < inputs_.size() && prefixes < enough) prefixes += inputs_[end++].k;
     Group& group = *groups_.emplace_back(make_group_({begin, inputs_.records_tree()}));
     group.reserve(end - begin, prefixes);
-    most_prefixes_ = std::max(most_prefixes_, prefixes);
+    max_prefixes_ = std::max(max_prefixes_, prefixes);
     for (std::size_t i = begin; i < end; ++i) group.add(inputs_[i], static_cast<std::uint32_t>(i));
   }
 }
@@ -125,8 +124,7 @@ void Search::note_change(bool is_done) {
   // The results need memory next.
   lockstep_.release_rows();
   for (const auto& group : groups_) group->release_beams();
-  if (workspaces_)
-    ThreadWorkspaces::give_back(std::move(workspaces_), most_prefixes_, most_logits_);
+  if (workspaces_) ThreadWorkspaces::give_back(std::move(workspaces_), max_prefixes_, max_logits_);
 }
 
 }  // namespace sbs

@@ -52,9 +52,9 @@ class Search {
   const MakeGroup make_group_;
   Groups groups_;  // formed at the first step, when the cost of a row is known
   Lockstep lockstep_;
-  std::unique_ptr<ThreadWorkspaces> workspaces_;     // from the first step to the last
-  std::size_t most_prefixes_ = 0, most_logits_ = 0;  // of a step
-  std::vector<std::int64_t> ids_;                    // as last read
+  std::unique_ptr<ThreadWorkspaces> workspaces_;   // from the first step to the last
+  std::size_t max_prefixes_ = 0, max_logits_ = 0;  // of a step
+  std::vector<std::int64_t> ids_;                  // as last read
   std::size_t ids_depth_ = 0;
   std::size_t widest_row_ = 0, steps_to_fit_ = 0;
   std::size_t version_ = 0;

@@ -3,7 +3,7 @@
 namespace sbs {
 namespace {
 
-constexpr std::size_t kMostTokensOfCall = 1 << 22;
+constexpr std::size_t kMaxTokensOfCall = 1 << 22;
 
 struct Asked {
   const Group* group;
@@ -33,7 +33,7 @@ void consult(const StopFunction& function, std::vector<Group*>& groups, std::siz
     for (const auto& question : group->stop_answers().open()) asked.push_back({group, question});
   }
   const auto answers = std::make_unique<bool[]>(asked.size());
-  const std::size_t most = divide_up(kMostTokensOfCall, depth + 1);
+  const std::size_t most = divide_up(kMaxTokensOfCall, depth + 1);
   for (std::size_t first = 0; first < asked.size(); first += most) {
     ask(function, std::span(asked).subspan(first, std::min(most, asked.size() - first)), depth + 1,
         &answers[first]);

@@ -18,7 +18,7 @@ class LogitsView {
       rows = matrix.shape(0);
       matrix_ = std::move(matrix);
     }
-    require(rows <= kMostRows, "logits have at most 2**31 - 1 rows");
+    require(rows <= kMaxRows, "logits have at most 2**31 - 1 rows");
   }
 
   Logits logits;
@@ -41,7 +41,7 @@ class LogitsView {
     const auto array = py::reinterpret_borrow<py::array>(source);
     require(array.ndim() == dimensions, "logits have the wrong number of dimensions");
     const py::ssize_t last = dimensions - 1, item = item_size(dtype_of(array));
-    require(static_cast<std::size_t>(array.shape(last)) <= kMostColumns,
+    require(static_cast<std::size_t>(array.shape(last)) <= kMaxColumns,
             "a row of logits has at most 2**31 - 1 values");
     const bool adjacent = array.shape(last) <= 1 || array.strides(last) == item;
     const bool aligned =

@@ -8,7 +8,7 @@
 
 namespace sbs {
 
-inline constexpr std::size_t kMostRows = 0x7fffffff, kMostColumns = 0x7fffffff;
+inline constexpr std::size_t kMaxRows = 0x7fffffff, kMaxColumns = 0x7fffffff;
 
 struct Logits {
   Values first;                             // row 0; for ragged rows, only a typical size

@@ -13,7 +13,7 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 constexpr std::size_t kPadding = 3;
-constexpr std::size_t kMostNodes = 0xffffffff;
+constexpr std::size_t kMaxNodes = 0xffffffff;
 constexpr std::uint32_t kHighestToken = 0x7ffffffe;
 
 void require_intact_trie(bool condition) {
@@ -104,7 +104,7 @@ class Builder {
   }
 
   void add_node(std::uint32_t token, const Range& range) {
-    if (++nodes_ > kMostNodes) throw std::length_error("a trie holds at most 2**32 - 1 prefixes");
+    if (++nodes_ > kMaxNodes) throw std::length_error("a trie holds at most 2**32 - 1 prefixes");
     for (std::size_t byte = 0; byte < storage_.width; ++byte) {
       storage_.tokens.push_back(static_cast<std::uint8_t>(token >> 8 * byte));
     }
@@ -122,7 +122,7 @@ class Builder {
 }  // namespace
 
 Trie Trie::build(std::span<const std::uint32_t> tokens, std::span<const std::int64_t> starts) {
-  require_intact_trie(starts.size() > 1 && starts.size() <= kMostNodes && starts.front() == 0 &&
+  require_intact_trie(starts.size() > 1 && starts.size() <= kMaxNodes && starts.front() == 0 &&
                       starts.back() == std::ssize(tokens) &&
                       std::ranges::adjacent_find(starts, std::greater_equal{}) == starts.end());
   return Trie(Builder(tokens, starts).build());

@@ -36,7 +36,7 @@ void top_k(const Matrix& matrix, std::size_t k, std::int64_t* indices, void* val
     }
   };
   const std::size_t size = matrix.logits.first.size;
-  if (size > kLongestShortRow ||
+  if (size > kMaxShortRow ||
       select_nanoseconds(size, k) < select_across_nanoseconds(matrix, k, dtype)) {
     return for_rows(matrix, k, workspaces, select_row);
   }

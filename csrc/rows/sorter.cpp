@@ -8,16 +8,15 @@
 namespace sbs {
 namespace {
 
-constexpr std::size_t kMostCounted = 24;  // above this, the network beats counting higher values
-constexpr std::size_t kBucketSize = 128, kFewestBuckets = 32, kMostBuckets = 2048,
-                      kSampleSize = 256;
-constexpr int kMostRounds = 8;  // only values spread over many scales need more
+constexpr std::size_t kMaxCounted = 24;  // above this, the network beats counting higher values
+constexpr std::size_t kBucketSize = 128, kMinBuckets = 32, kMaxBuckets = 2048, kSampleSize = 256;
+constexpr int kMaxRounds = 8;  // only values spread over many scales need more
 
 bool is_higher(const Ranked& a, const Ranked& b) { return a.value > b.value; }
 
 // The network sorts all of a block, where buckets can leave out what is not wanted.
 bool suits_block(std::size_t count, std::size_t k) {
-  return count <= kMostGraded && (2 * k > count || count * kernels().registers_per_line <= 2048);
+  return count <= kMaxGraded && (2 * k > count || count * kernels().registers_per_line <= 2048);
 }
 
 auto items_at(const Ranked* items) {
@@ -41,8 +40,7 @@ class Buckets {
  public:
   template <class Item>
   Buckets(std::size_t count, const Item& item, bool from_sample)
-      : last_(static_cast<double>(std::clamp(count / kBucketSize, kFewestBuckets, kMostBuckets) -
-                                  1)) {
+      : last_(static_cast<double>(std::clamp(count / kBucketSize, kMinBuckets, kMaxBuckets) - 1)) {
     double low = kInfinity, high = -kInfinity;
     const std::size_t step = from_sample ? count / kSampleSize | 1 : 1;
     for (std::size_t i = 0; i < count; i += step) {
@@ -79,25 +77,25 @@ bool Sorter::sort_block(Ranked* out, std::size_t count, std::size_t k, const Ite
     values[i] = staged.value;
     indices[i] = staged.index;
   }
-  if (count <= kMostCounted) {
-    std::uint32_t places[kMostCounted];
+  if (count <= kMaxCounted) {
+    std::uint32_t places[kMaxCounted];
     kernels().rank(values, count, places);
     for (std::size_t i = 0; i < count; ++i) out[places[i]] = {values[i], indices[i]};
     return true;
   }
 
   kernels().sort_by_grade(values, count, sorted);
-  const auto grade_at = [keys = sorted.keys](std::size_t i) { return keys[i] / kMostGraded; };
+  const auto grade_at = [keys = sorted.keys](std::size_t i) { return keys[i] / kMaxGraded; };
   std::size_t needed = k;
   while (needed < count && grade_at(needed) == grade_at(k - 1)) ++needed;
   bool is_sorted = true;
   double previous = kInfinity;
   for (std::size_t i = 0; i < needed; ++i) {
-    const std::uint32_t key = sorted.keys[i], position = key % kMostGraded;
+    const std::uint32_t key = sorted.keys[i], position = key % kMaxGraded;
     const double value = values[position];
     out[i].value = value;
     out[i].index = indices[position];
-    out[i].grade = key / kMostGraded;
+    out[i].grade = key / kMaxGraded;
     is_sorted &= value <= previous;
     previous = value;
   }
@@ -127,7 +125,7 @@ bool Sorter::sort_buckets(Ranked* out, std::size_t count, std::size_t k, const I
                           Ranked* bucketed, Ranked* spare, int round) {
   const Buckets buckets(count, item, round == 0);
   std::uint16_t* bucket_of = buckets_.room_for(count);
-  std::uint32_t ends[kMostBuckets + 1];
+  std::uint32_t ends[kMaxBuckets + 1];
   std::fill_n(ends, buckets.size() + 1, 0);
   for (std::size_t i = 0; i < count; ++i) ++ends[(bucket_of[i] = buckets.of(item(i).value)) + 1];
   for (std::size_t b = 0; b < buckets.size(); ++b) ends[b + 1] += ends[b];
@@ -136,7 +134,7 @@ bool Sorter::sort_buckets(Ranked* out, std::size_t count, std::size_t k, const I
   for (std::size_t b = 0, begin = 0; begin < k; begin = ends[b++]) {
     while (ends[b] == begin || (ends[b] < k && ends[b + 1] - begin <= 2 * kBucketSize)) ++b;
     const std::size_t size = ends[b] - begin, wanted = std::min(k - begin, size);
-    if (size <= kMostGraded) {
+    if (size <= kMaxGraded) {
       if (!sort_block(out + begin, size, wanted, items_at(bucketed + begin), round)) return false;
     } else {
       if (bucketed != out) std::copy_n(bucketed + begin, size, out + begin);
@@ -149,12 +147,12 @@ bool Sorter::sort_buckets(Ranked* out, std::size_t count, std::size_t k, const I
 // Without `spare`, the items must fit a block.
 bool Sorter::sort_in_place(Ranked* items, std::size_t count, std::size_t k, Ranked* spare,
                            int round) {
-  if (!spare && round < kMostRounds) {
+  if (!spare && round < kMaxRounds) {
     return sort_block(items, count, k, items_at(items), round);
   }
   const auto is_disorder = [](const Ranked& a, const Ranked& b) { return !(a.value >= b.value); };
   if (std::adjacent_find(items, items + count, is_disorder) == items + count) return true;
-  if (round < kMostRounds) {
+  if (round < kMaxRounds) {
     return sort_buckets(items, count, k, items_at(items), spare, spare, round);
   }
   if (std::any_of(items, items + count, [](const Ranked& a) { return std::isnan(a.value); })) {

@@ -29,8 +29,8 @@ class Sorter {
  private:
   // As many items as the kernels sort at once.
   struct Block {
-    alignas(64) double values[kMostGraded];
-    std::uint32_t indices[kMostGraded];
+    alignas(64) double values[kMaxGraded];
+    std::uint32_t indices[kMaxGraded];
     SortKeys sorted;
   };
 

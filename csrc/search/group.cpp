@@ -5,11 +5,11 @@
 namespace sbs {
 
 void Group::reserve(std::size_t inputs, std::size_t prefixes) {
-  constexpr std::size_t kMostAhead = 1024;  // beyond that, memory follows the rows that exist
+  constexpr std::size_t kMaxAhead = 1024;  // beyond that, memory follows the rows that exist
   inputs_.reserve(inputs);
   endings_.reserve(inputs);
   for (auto* beams : {&beams_, &next_beams_}) beams->reserve(inputs);
-  for (auto* each : {&prefixes_, &next_}) each->reserve(std::min(prefixes, kMostAhead));
+  for (auto* each : {&prefixes_, &next_}) each->reserve(std::min(prefixes, kMaxAhead));
 }
 
 void Group::add(const Input& input, std::uint32_t row) {

@@ -84,8 +84,8 @@ class Lazy {
 // For a block of short rows in the flat functions.
 struct BlockScratch {
   ColumnMemory staged, perturbed;
-  std::int64_t indices[kLine * kLongestShortRow];
-  double best[kLine * kLongestShortRow];
+  std::int64_t indices[kLine * kMaxShortRow];
+  double best[kLine * kMaxShortRow];
 };
 
 // One thread's memory.

@@ -68,7 +68,7 @@ TEST(gumbel_functions_are_accurate_everywhere) {
 
 TEST(sort_by_grade) {
   std::mt19937 random(2);
-  for (std::size_t count = 1; count <= kMostGraded; count += 1 + count / 9) {
+  for (std::size_t count = 1; count <= kMaxGraded; count += 1 + count / 9) {
     std::vector<double> values(divide_up(count, kLine) * kLine, -kInfinity);
     for (std::size_t i = 0; i < count; ++i) {
       values[i] = random() % 50 ? random() % 1000 : random() % 2 ? kInfinity : -kInfinity;
@@ -78,7 +78,7 @@ TEST(sort_by_grade) {
     std::ranges::stable_sort(order, std::greater{}, [&](std::size_t i) { return values[i]; });
     SortKeys sorted;
     kernels().sort_by_grade(values.data(), count, sorted);
-    for (std::size_t i = 0; i < count; ++i) CHECK(sorted.keys[i] % kMostGraded == order[i]);
+    for (std::size_t i = 0; i < count; ++i) CHECK(sorted.keys[i] % kMaxGraded == order[i]);
   }
 }
 
@@ -208,7 +208,7 @@ TEST(first_highest) {
 
 TEST(select_across) {
   for_tied_rows(
-      {1, 2, 15, 16, 17, 50, kLongestShortRow}, [](TiedRows& rows, std::size_t size, auto& random) {
+      {1, 2, 15, 16, 17, 50, kMaxShortRow}, [](TiedRows& rows, std::size_t size, auto& random) {
         ColumnMemory staged, best;
         const std::size_t count = rows.block.rows;
         std::vector<std::int64_t> indices(count * size);

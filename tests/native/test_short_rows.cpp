@@ -61,7 +61,7 @@ double total_weight(std::span<const double> ranked) {
 TEST(lanes_draw_what_a_stream_by_itself_does) {
   for_rows(true, [](const std::vector<ShortRow>& rows) {
     Streams lanes = {};
-    std::uint16_t excluded[Streams::kMost][kLine] = {};
+    std::uint16_t excluded[Streams::kMaxRows][kLine] = {};
     std::vector<ChildStream> alone(rows.size());
     SamplingScratch scratch;
     Workers workers(1);

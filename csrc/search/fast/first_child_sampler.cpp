@@ -6,10 +6,10 @@ namespace sbs {
 
 bool FirstChildSampler::suits(const Group& group, const Beam& beam, const Logits& logits,
                               Workers& workers) {
-  constexpr std::size_t kFewestRows = 4;
+  constexpr std::size_t kMinRows = 4;
   const Rules& rules = *group.inputs()[beam.input].rules;
   const std::size_t rows = beam.end - beam.begin;
-  if (rows < kFewestRows || logits.ragged || logits.first.size <= kTile || rules.truncation.any() ||
+  if (rows < kMinRows || logits.ragged || logits.first.size <= kTile || rules.truncation.any() ||
       !rules.softmax.is_moderate() ||
       !group.shaper(beam, logits, workers).leaves_rows_raw(group.depth())) {
     return false;

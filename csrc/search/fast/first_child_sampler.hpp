@@ -26,7 +26,7 @@ class FirstChildSampler {
   void draw_in_tiles(std::size_t count, const Beam&, const Softmax&);
 
   Streams streams_ = {};
-  Lane lanes_[Streams::kMost];
+  Lane lanes_[Streams::kMaxRows];
   Buffer<Choice> choices_;
 };
 

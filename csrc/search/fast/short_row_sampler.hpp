@@ -26,7 +26,7 @@ class ShortRowSampler {
   std::optional<Selection> select(std::size_t beam, bool keeps_dead_ends);
 
  private:
-  static constexpr std::size_t kLanes = Streams::kMost;
+  static constexpr std::size_t kLanes = Streams::kMaxRows;
 
   struct BeamState {
     BeamTopK top_k;

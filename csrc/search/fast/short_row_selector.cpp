@@ -4,7 +4,7 @@ namespace sbs {
 namespace {
 
 constexpr float kNoCutoff = std::numeric_limits<float>::lowest();
-constexpr std::size_t kMostRowsOfBeam = 1 << 20;  // so that floats count their columns exactly
+constexpr std::size_t kMaxRowsOfBeam = 1 << 20;  // so that floats count their columns exactly
 
 // How far a score in floats, less the top, can lie from the one in doubles.
 double error_at(float score, double rounding) { return 1e-6 * -score + 1e-30 + rounding; }
@@ -29,7 +29,7 @@ void ShortRowSelector::scan(const Group& group, const Logits& logits, bool norma
     const Softmax* softmax = &rules.softmax_for(matrix.first.dtype);
     const std::uint32_t begin = count;
     if (!rules.shapes_rows() && rules.softmax.is_moderate() &&
-        beam.end - beam.begin <= kMostRowsOfBeam) {
+        beam.end - beam.begin <= kMaxRowsOfBeam) {
       for (auto place = beam.begin; place < beam.end && parents.status[place] == Status::live;
            ++place) {
         rows[count] = {matrix.row_of_matrix(parents.row[place]), softmax, nullptr};
@@ -43,8 +43,8 @@ void ShortRowSelector::scan(const Group& group, const Logits& logits, bool norma
   }
   double *max = max_.room_for(count + kLine), *log_total = log_total_.room_for(count + kLine);
   float* gaps = gaps_.room_for(count * kLine);
-  for (std::size_t first = 0; first < count; first += Streams::kMost) {
-    kernels().short_rows.scan(rows + first, std::min(Streams::kMost, count - first),
+  for (std::size_t first = 0; first < count; first += Streams::kMaxRows) {
+    kernels().short_rows.scan(rows + first, std::min(Streams::kMaxRows, count - first),
                               {max + first, log_total + first, gaps + first * kLine});
   }
   offsets_.room_for(count);
@@ -111,7 +111,7 @@ bool ShortRowSelector::comes_before(const Choice& a, const Choice& b) const {
 
 // Takes the run of small beams from this one on, if it fills enough lanes.
 void ShortRowSelector::fill_lane_top_k(std::size_t first_beam) {
-  constexpr std::size_t kFewestBeams = 4, kMostComparisons = 4096;
+  constexpr std::size_t kMinBeams = 4, kMaxComparisons = 4096;
   const std::size_t row_size = logits_->first.size;
   ScoredRows beams[kLine];
   std::size_t count = 0, places = 0, rows = 0;
@@ -119,13 +119,13 @@ void ShortRowSelector::fill_lane_top_k(std::size_t first_beam) {
     const BeamState& state = states_[first_beam + count];
     const std::size_t own_rows = state.end - state.begin, own_places = state.usual + 1;
     const bool is_small =
-        own_places <= LaneTopK::kMostPlaces && own_rows * row_size * own_places <= kMostComparisons;
+        own_places <= LaneTopK::kMaxPlaces && own_rows * row_size * own_places <= kMaxComparisons;
     if (own_rows == 0 || !is_small) break;
     beams[count] = rows_of(state);
     places = std::max(places, own_places);
     rows = std::max(rows, own_rows);
   }
-  if (count < kFewestBeams) return;
+  if (count < kMinBeams) return;
   lane_top_k_.places = places;
   lane_top_k_.index_bits = std::bit_width(std::max(row_size, kLine) - 1);
   lane_top_k_.item_bits = lane_top_k_.index_bits + std::bit_width(rows - 1);
@@ -144,7 +144,7 @@ void ShortRowSelector::fill_lane_top_k(std::size_t first_beam) {
   const float bound = -std::bit_cast<float>(last & ~of_item);
   const double lowest =
       is_complete ? -kInfinity : state.top + (bound + error_at(bound, state.rounding));
-  Choice* children = sorted_.room_for(LaneTopK::kMostPlaces);
+  Choice* children = sorted_.room_for(LaneTopK::kMaxPlaces);
   std::size_t count = 0;
   for (std::size_t place = 0; place + 1 < lane_top_k_.places; ++place) {
     const std::uint32_t key = lane_top_k_.keys[place][lane];
@@ -202,12 +202,12 @@ std::optional<Shortlist> ShortRowSelector::filter(const BeamState& state, std::s
 // A cutoff that at least `least` columns reach. Scoring a few children in vain is cheaper than
 // looking for a tighter one.
 float ShortRowSelector::find_cutoff(const ScoredRows& rows, std::size_t least) {
-  constexpr int kMostTries = 14;
+  constexpr int kMaxTries = 14;
   const std::size_t most = least + least / 8 + 3, row_size = logits_->first.size;
   if (rows.count * row_size <= most || rows.count * std::min(row_size, kLine) < least)
     return kNoCutoff;
   float low = kNoCutoff, high = 0, cutoff = last_cutoff_, boldness = 1;
-  for (int tries = 0; tries < kMostTries; ++tries) {
+  for (int tries = 0; tries < kMaxTries; ++tries) {
     const std::size_t count = kernels().short_rows.count_columns(rows, cutoff);
     (count >= least ? low : high) = cutoff;
     if (count >= least && count <= most) return last_cutoff_ = cutoff;

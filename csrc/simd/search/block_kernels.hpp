@@ -48,7 +48,7 @@ template <std::size_t kFixed, class Real>
 XSIMD_INLINE std::uint32_t select_in_lanes(const Real* columns, std::size_t size, std::size_t rows,
                                            std::size_t any_k, std::int64_t* indices, Real* best) {
   const std::size_t k = kFixed ? kFixed : any_k;
-  constexpr std::size_t kRoom = kFixed ? kFixed : kLongestShortRow;
+  constexpr std::size_t kRoom = kFixed ? kFixed : kMaxShortRow;
   Batch<Real> values[kRoom], places[kRoom];
   Batch<Real> place(0);
   xsimd::batch_bool<Real, Arch> has_nan(false);

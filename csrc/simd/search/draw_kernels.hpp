@@ -53,7 +53,7 @@ class RunOfDraws {
 
   // Sets each row's index and weight_left.
   XSIMD_INLINE void pick() {
-    alignas(64) double picked[kMost];
+    alignas(64) double picked[kMaxRows];
     make_uniforms([](Noise noise, std::uint64_t draw) { return noise.for_choice(draw, 1); });
     for (std::size_t first = 0; first < padded_; first += Doubles::size) {
       rows_.with_column_sums(first, [&](const auto& sums) {
@@ -65,7 +65,8 @@ class RunOfDraws {
     const std::size_t lines = lines_;
     if (lines == 1) return;
 
-    alignas(64) Real in_column[kLine][kMost + kLine];  // by line; the excess spreads the cache sets
+    alignas(64)
+        Real in_column[kLine][kMaxRows + kLine];  // by line; the excess spreads the cache sets
     for (std::size_t l = 0; count_ < padded_ && l < lines; ++l) {
       Line<Real>::filled(0).store(&in_column[l][padded_ - kLine / 2]);
     }
@@ -128,7 +129,7 @@ class RunOfDraws {
     });
     if (!is_in_reach) return;
 
-    alignas(64) Real drawn_weight[kMost + kLine];
+    alignas(64) Real drawn_weight[kMaxRows + kLine];
     Line<Real>::filled(0).store(drawn_weight + padded_ - kLine / 2);
     const std::size_t stride = lines_ * kLine;
     for (std::size_t r = 0; r < count_; ++r)
@@ -145,7 +146,7 @@ class RunOfDraws {
   }
 
  private:
-  static constexpr std::size_t kMost = Streams::kMost;
+  static constexpr std::size_t kMaxRows = Streams::kMaxRows;
 
   XSIMD_INLINE Doubles whole_log_unit(std::size_t at) const {
     return load(streams_.parent_log_prob + at) + load(streams_.log_unit + at);
@@ -175,7 +176,7 @@ class RunOfDraws {
   Streams& streams_;
   const std::size_t begin_, count_, padded_, lines_;
   WeighedRows<Real> rows_;
-  alignas(64) double uniforms_[kMost];
+  alignas(64) double uniforms_[kMaxRows];
 };
 
 template <bool kIsFirst>

@@ -12,9 +12,9 @@
 namespace sbs {
 
 inline constexpr std::size_t kTile = kLine * kLine;
-inline constexpr std::size_t kMostRanked = 64;
-inline constexpr std::uint32_t kMostGraded = 4096;
-inline constexpr std::size_t kLongestShortRow = 256;
+inline constexpr std::size_t kMaxRanked = 64;
+inline constexpr std::uint32_t kMaxGraded = 4096;
+inline constexpr std::size_t kMaxShortRow = 256;
 // A tile this many nats below the best one weighs nothing until the row is rescaled.
 inline constexpr double kTileReach = 340;
 
@@ -56,13 +56,13 @@ struct TileBest {
   double runner_up;        // the highest of the others
 };
 
-// Each key is a value's grade times kMostGraded, plus its position. A higher value never has a
+// Each key is a value's grade times kMaxGraded, plus its position. A higher value never has a
 // later grade, and few values share one if they are evenly spread.
 struct SortKeys {
-  alignas(64) std::uint32_t keys[kMostGraded + kLine];
+  alignas(64) std::uint32_t keys[kMaxGraded + kLine];
 };
 
-// From 1 to kLine rows of one size, from 1 to kLongestShortRow.
+// From 1 to kLine rows of one size, from 1 to kMaxShortRow.
 struct RowBlock {
   Values first;
   std::ptrdiff_t stride;  // in bytes
@@ -70,7 +70,7 @@ struct RowBlock {
 };
 
 struct ColumnMemory {
-  alignas(64) std::byte bytes[kLongestShortRow * kLine * sizeof(double)];
+  alignas(64) std::byte bytes[kMaxShortRow * kLine * sizeof(double)];
 };
 
 // The tokens that some logits belong to: those listed, or else all from `first` on.
@@ -153,10 +153,10 @@ struct Kernels {
   // The indices of NaN and of values at or above `bound`. Once `enough` are found, later ties
   // with `bound` may be passed over. `indices` has room for one more than the row.
   std::size_t (*collect)(Values row, double bound, std::size_t enough, std::uint32_t* indices);
-  // Each value's place in a stable descending sort, for at most kMostRanked values, none NaN,
+  // Each value's place in a stable descending sort, for at most kMaxRanked values, none NaN,
   // padded to whole lines.
   void (*rank)(const double* values, std::size_t count, std::uint32_t* places);
-  // The keys of at most kMostGraded values in ascending order. None is NaN, and -inf pads them to
+  // The keys of at most kMaxGraded values in ascending order. None is NaN, and -inf pads them to
   // whole lines.
   void (*sort_by_grade)(const double* values, std::size_t count, SortKeys&);
   // The position of the first highest value, or the row's size if it holds NaN.

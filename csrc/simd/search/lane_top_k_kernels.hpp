@@ -35,7 +35,7 @@ XSIMD_INLINE auto inserter_for(std::size_t places, std::index_sequence<kFewer...
 }
 
 [[gnu::flatten]] void fill_lane_top_k(const ScoredRows* beams, std::size_t count, LaneTopK& top_k) {
-  const auto insert = inserter_for(top_k.places, std::make_index_sequence<LaneTopK::kMostPlaces>());
+  const auto insert = inserter_for(top_k.places, std::make_index_sequence<LaneTopK::kMaxPlaces>());
   for (std::size_t p = 0; p < top_k.places; ++p)
     Line<std::int32_t>::filled(LaneTopK::kEmpty).store(top_k.keys[p]);
   const Values sample = beams[0].rows[0].logits;

@@ -122,7 +122,7 @@ std::size_t collect(Values row, double bound, std::size_t enough, std::uint32_t*
 }
 
 void rank(const double* values, std::size_t count, std::uint32_t* places) {
-  std::uint8_t tied[kMostRanked] = {};  // how many have had each rank
+  std::uint8_t tied[kMaxRanked] = {};  // how many have had each rank
   for (std::size_t start = 0; start < count; start += kLine) {
     const auto own = load_line<double>(values + start);
     auto higher = Line<double>::filled(0);

@@ -16,23 +16,24 @@ struct ShortRow {
 
 // Parents that each draw a child, as columns.
 struct Streams {
-  static constexpr std::size_t kMost = 4 * kLine;
+  static constexpr std::size_t kMaxRows = 4 * kLine;
 
-  ShortRow rows[kMost];
-  alignas(64) Noise noise[kMost];
-  std::uint64_t draw[kMost];  // the child's number, if it is not the first
-  double parent_log_prob[kMost];
-  double cutoff[kMost];  // a lower Gumbel does not matter
+  ShortRow rows[kMaxRows];
+  alignas(64) Noise noise[kMaxRows];
+  std::uint64_t draw[kMaxRows];  // the child's number, if it is not the first
+  double parent_log_prob[kMaxRows];
+  double cutoff[kMaxRows];  // a lower Gumbel does not matter
 
-  double gumbel[kMost];                 // the parent's or the last child's, and then the child's
-  double max[kMost], log_total[kMost];  // of the whole row; the first draw sets them
+  double gumbel[kMaxRows];  // the parent's or the last child's, and then the child's
+  double max[kMaxRows], log_total[kMaxRows];  // of the whole row; the first draw sets them
 
   // Results:
-  double weight_left[kMost];  // before the draw; 0 if there is no child, and NaN for a bad row
-  double log_unit[kMost];     // the log-probability that a weight of 1 stands for
-  double log_prob[kMost];
-  double lead[kMost];  // negative if there was a child, and the next is sure to be below the cutoff
-  std::uint32_t index[kMost];
+  double weight_left[kMaxRows];  // before the draw; 0 if there is no child, and NaN for a bad row
+  double log_unit[kMaxRows];     // the log-probability that a weight of 1 stands for
+  double log_prob[kMaxRows];
+  double
+      lead[kMaxRows];  // negative if there was a child, and the next is sure to be below the cutoff
+  std::uint32_t index[kMaxRows];
 };
 
 // Where to cut a row: keep its `top_k` highest logits, and of those the fewest that hold `top_p`.
@@ -62,16 +63,16 @@ struct ScoredRows {
 // The best children of up to sixteen beams. A key has the bits of minus the score, but for its
 // lowest `item_bits`: those hold the row, and in their lowest `index_bits` the index.
 struct LaneTopK {
-  static constexpr std::size_t kMostPlaces = 16;
+  static constexpr std::size_t kMaxPlaces = 16;
   static constexpr std::uint32_t kEmpty = 0x7f800000;  // and every higher key
 
   std::size_t places;
   int item_bits, index_bits;
-  alignas(64) std::int32_t keys[kMostPlaces][kLine];  // by place, then by beam
+  alignas(64) std::int32_t keys[kMaxPlaces][kLine];  // by place, then by beam
 };
 
 struct ShortRowKernels {
-  // These take at most Streams::kMost rows.
+  // These take at most Streams::kMaxRows rows.
   void (*draw_first)(Streams&, std::size_t count);
   void (*draw_later)(Streams&, std::size_t count);
   void (*cut)(const ShortRow*, std::size_t count, Cut*);

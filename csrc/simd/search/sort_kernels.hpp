@@ -151,7 +151,7 @@ XSIMD_INLINE void sort_keys(Keys* keys, std::size_t count) {
     highest_negated.raise_to(line.map([&](auto part) { return below_infinity(-part); }));
   }
   // The first and last grades take the infinities.
-  constexpr double kLastGrade = kBeyondKeys / kMostGraded - 1;
+  constexpr double kLastGrade = kBeyondKeys / kMaxGraded - 1;
   const double high = highest.max(), range = high + highest_negated.max();
   const Batch<double> origin(range >= 0 ? high : 0);
   const Batch<double> scale(range > 1e-300 && range < 1e300 ? (kLastGrade - 2) / range : 1);
@@ -166,7 +166,7 @@ XSIMD_INLINE void sort_keys(Keys* keys, std::size_t count) {
   std::size_t filled = 0;
   for (std::size_t i = 0; i < count; i += Keys::size, positions += Keys::size) {
     const Keys grades = pick_lanes<LowHalves>(grades_at(i), grades_at(i + kLanes<double>));
-    keys[filled++] = grades << __builtin_ctz(kMostGraded) | positions;
+    keys[filled++] = grades << __builtin_ctz(kMaxGraded) | positions;
   }
   if (filled % 2) keys[filled++] = Keys(kBeyondKeys);
   sort_keys(keys, filled);

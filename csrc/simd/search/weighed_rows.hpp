@@ -38,7 +38,7 @@ XSIMD_INLINE Line<float> gaps_of(const Line<Real>& logits, Real max, Batch<Real>
 
 // As many rows as are staged together. Each pass over a long run hides the latency of the last.
 struct Run {
-  static constexpr std::size_t kMost = Streams::kMost, kRoom = kLine * kTile;
+  static constexpr std::size_t kMaxRows = Streams::kMaxRows, kRoom = kLine * kTile;
 
   const ShortRow* rows;
   std::size_t begin, count;    // among the call's rows
@@ -83,8 +83,8 @@ template <class Real>
 class WeighedRows {
  public:
   alignas(64) Real weights[Run::kRoom];  // row after row
-  alignas(64) Real max[Run::kMost];
-  alignas(64) double inverse_temperature[Run::kMost];
+  alignas(64) Real max[Run::kMaxRows];
+  alignas(64) double inverse_temperature[Run::kMaxRows];
 
   // `gaps`, unless it is null, gets a line for each row: those of its columns' maxima.
   template <class Element>
@@ -93,10 +93,10 @@ class WeighedRows {
     const std::size_t count = run.count, last_line = (count - 1) / kLine * kLine;
     Line<Real>::filled(0).store(max + last_line);
     Line<double>::filled(0).store(inverse_temperature + last_line);
-    alignas(64) Real by_row[Run::kMost / kLine][kLine][kLine];
+    alignas(64) Real by_row[Run::kMaxRows / kLine][kLine][kLine];
     for (std::size_t r = count; r < last_line + kLine; ++r)
       Line<Real>::filled(0).store(by_row[r / kLine][r % kLine]);
-    weigh<Element, std::is_same_v<Element, float> ? kMostUnrolled : 0>(run, gaps, by_row);
+    weigh<Element, std::is_same_v<Element, float> ? kMaxUnrolled : 0>(run, gaps, by_row);
     for (std::size_t first = 0; first < count; first += kLine) {
       transpose(by_row[first / kLine], sums_[first / kLine],
                 lesser(kLine, run.padded_count() - first), columns_);
@@ -116,7 +116,7 @@ class WeighedRows {
 
  private:
   // Loops over so few lines cost as much as the work in them.
-  static constexpr std::size_t kMostUnrolled = kUnrollsLines ? 8 : 0;
+  static constexpr std::size_t kMaxUnrolled = kUnrollsLines ? 8 : 0;
 
   // Rows of any kind have 0 for kLines.
   template <class Element, std::size_t kLines>
@@ -165,7 +165,8 @@ class WeighedRows {
   // A row is read this many turns early, so that its maximum is ready when its weights need it.
   static constexpr std::size_t kAhead = 3;
 
-  alignas(64) Real sums_[Run::kMost / kLine][kLine][kLine];  // by sixteen rows, by column, by row
+  alignas(
+      64) Real sums_[Run::kMaxRows / kLine][kLine][kLine];  // by sixteen rows, by column, by row
   const std::size_t columns_;
 };
 
