@@ -34,8 +34,8 @@ Attention::Options checked(Attention::Options options) {
 // The queries of one group of rows that read one key head.
 class Attention::Task {
  public:
-  Task(const Attention& attention, std::size_t layer, const Plan& plan, const Plan::Group& group,
-       std::size_t key_head, Buffer<float>& scratch)
+  Task(const Attention& attention, std::size_t layer, const AttentionPlan& plan,
+       const AttentionPlan::Group& group, std::size_t key_head, Buffer<float>& scratch)
       : options_(attention.options_),
         plan_(plan),
         group_(group),
@@ -48,7 +48,7 @@ class Attention::Task {
         scale_(options_.scales[layer]),
         window_(options_.windows[layer]) {
     unread_ = group.trunk.length;
-    for (const Plan::Row& row : rows_) {
+    for (const AttentionPlan::Row& row : rows_) {
       longest_tail_ = std::max(longest_tail_, row.tail.length);
       unread_ = std::min(unread_, first_in_window(row));
     }
@@ -90,11 +90,11 @@ class Attention::Task {
   }
 
  private:
-  std::size_t length_of(const Plan::Row& row) const {
+  std::size_t length_of(const AttentionPlan::Row& row) const {
     return group_.trunk.length + row.tail.length;
   }
 
-  std::size_t first_in_window(const Plan::Row& row) const {
+  std::size_t first_in_window(const AttentionPlan::Row& row) const {
     return window_ > 0 && length_of(row) > window_ ? length_of(row) - window_ : 0;
   }
 
@@ -105,7 +105,7 @@ class Attention::Task {
     const std::size_t bytes = 2 * (values_offset_ - keys_offset_);
     const std::size_t depths = std::min(longest_tail_, kCacheBytes / bytes / rows_.size());
     for (std::size_t depth = 0; depth < depths; ++depth) {
-      for (const Plan::Row& row : rows_) {
+      for (const AttentionPlan::Row& row : rows_) {
         if (depth >= row.tail.length) continue;
         // A load, which unlike a prefetch cannot be dropped.
         const volatile std::byte* slot = plan_.paths[row.tail.start + depth] + keys_offset_;
@@ -140,7 +140,7 @@ class Attention::Task {
   }
 
   // Turns one query's scores into weights, and returns their sum.
-  float weigh(float* scores, const Plan::Row& row, std::size_t head) const {
+  float weigh(float* scores, const AttentionPlan::Row& row, std::size_t head) const {
     const std::size_t first = first_in_window(row), count = length_of(row) - first;
     float* visible = std::fill_n(scores, first - unread_, 0.f);
     if (!options_.bias.empty()) {
@@ -156,9 +156,9 @@ class Attention::Task {
   }
 
   const Options& options_;
-  const Plan& plan_;
-  const Plan::Group& group_;
-  const std::span<const Plan::Row> rows_;
+  const AttentionPlan& plan_;
+  const AttentionPlan::Group& group_;
+  const std::span<const AttentionPlan::Row> rows_;
   const std::size_t heads_, first_head_, size_, keys_offset_, values_offset_;
   const float scale_;
   const std::size_t window_;
@@ -175,12 +175,12 @@ Attention::Attention(Options options)
           std::make_shared<SlotPool>(options_.scales.size() * options_.key_heads, 2 * head_bytes_)),
       workers_(options_.threads) {}
 
-Plan Attention::plan(std::span<const Plan::Part> parts) const {
+AttentionPlan Attention::plan(std::span<const AttentionPlan::Part> parts) const {
   const std::size_t rows = divide_up(kQueriesPerTask, options_.query_heads / options_.key_heads);
-  return Plan(parts, *pool_, rows, options_.frequencies);
+  return AttentionPlan(parts, *pool_, rows, options_.frequencies);
 }
 
-void Attention::store(std::size_t layer, const Plan& plan, const Matrix& matrix) {
+void Attention::store(std::size_t layer, const AttentionPlan& plan, const Matrix& matrix) {
   const std::size_t heads = options_.key_heads, size = options_.head_size;
   check(layer, plan, matrix, 2 * heads);
   if (!plan.owns_rows) throw std::invalid_argument("the rows' slots are another attention's");
@@ -195,7 +195,8 @@ void Attention::store(std::size_t layer, const Plan& plan, const Matrix& matrix)
   }
 }
 
-void Attention::attend(std::size_t layer, const Plan& plan, const Matrix& queries, float* out) {
+void Attention::attend(std::size_t layer, const AttentionPlan& plan, const Matrix& queries,
+                       float* out) {
   check(layer, plan, queries, options_.query_heads);
   const std::size_t threads = workers_.threads_for(nanoseconds(plan)), groups = plan.groups.size();
   if (scratch_.size() < threads) scratch_.resize(threads);
@@ -211,7 +212,7 @@ void Attention::attend(std::size_t layer, const Plan& plan, const Matrix& querie
   std::fill(out + plan.rows.size() * width, out + queries.rows * width, 0.f);
 }
 
-void Attention::check(std::size_t layer, const Plan& plan, const Matrix& matrix,
+void Attention::check(std::size_t layer, const AttentionPlan& plan, const Matrix& matrix,
                       std::size_t heads) const {
   if (layer >= options_.scales.size()) throw std::invalid_argument("no such layer");
   if (plan.read_pool != pool_.get()) throw std::invalid_argument("the plan is another attention's");

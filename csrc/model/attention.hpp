@@ -4,7 +4,7 @@
 
 #include "base/buffer.hpp"
 #include "base/workers.hpp"
-#include "model/plan.hpp"
+#include "model/attention_plan.hpp"
 #include "simd/values.hpp"
 
 namespace sbs {
@@ -33,24 +33,24 @@ class Attention {
 
   const Options& options() const { return options_; }
   const SlotPool& pool() const { return *pool_; }
-  Slots no_slots() const { return Slots(pool_); }
-  Plan plan(std::span<const Plan::Part>) const;
+  KvSlots no_slots() const { return KvSlots(pool_); }
+  AttentionPlan plan(std::span<const AttentionPlan::Part>) const;
 
   // Writes each row's keys, and the values that follow them, into its slot.
-  void store(std::size_t layer, const Plan&, const Matrix& keys_and_values);
+  void store(std::size_t layer, const AttentionPlan&, const Matrix& keys_and_values);
 
   // `out` has room for the queries' heads of every row. Rows beyond the plan's get zeros.
-  void attend(std::size_t layer, const Plan&, const Matrix& queries, float* out);
+  void attend(std::size_t layer, const AttentionPlan&, const Matrix& queries, float* out);
 
   // A rough cost of `attend`, for deciding on threads.
-  double nanoseconds(const Plan& plan) const {
+  double nanoseconds(const AttentionPlan& plan) const {
     return 0.025 * static_cast<double>(plan.reads * options_.query_heads * padded_size_);
   }
 
  private:
   class Task;
 
-  void check(std::size_t layer, const Plan&, const Matrix&, std::size_t heads) const;
+  void check(std::size_t layer, const AttentionPlan&, const Matrix&, std::size_t heads) const;
   std::size_t offset_of(std::size_t layer, std::size_t key_head) const;
 
   Options options_;

@@ -29,15 +29,15 @@ class Model {
  public:
   explicit Model(const Attention::Options& options) : attention(options), o_(options) {}
 
-  Numbers run(const std::vector<Plan::Part>& parts) {
+  Numbers run(const std::vector<AttentionPlan::Part>& parts) {
     Numbers matrix;
-    for (const Plan::Part& part : parts) {
+    for (const AttentionPlan::Part& part : parts) {
       for (const Slot slot : part.rows->list()) {
         const Numbers& row = rows_.try_emplace(slot, normal(width(), slot)).first->second;
         matrix.insert(matrix.end(), row.begin(), row.end());
       }
     }
-    const Plan plan = attention.plan(parts);
+    const AttentionPlan plan = attention.plan(parts);
     const std::size_t count = plan.rows.size(), queries = o_.query_heads * o_.head_size;
     attention.store(kLayer, plan, {matrix.data() + queries, count, width() - queries, width()});
     Numbers out(count * queries);
@@ -45,12 +45,12 @@ class Model {
     return out;
   }
 
-  void check(const std::vector<Plan::Part>& parts) {
+  void check(const std::vector<AttentionPlan::Part>& parts) {
     const Numbers together = run(parts);
     const float* next = together.data();
     for (const auto& [rows, source] : parts) {
       for (std::size_t r = 0; r < rows->list().size(); ++r) {
-        const Slots row = rows->slice(r, r + 1);
+        const KvSlots row = rows->slice(r, r + 1);
         const Slot slot = row.list()[0];
         const Numbers alone = run({{&row, source}});
         const auto expected = twin(slot, source ? source->list().back() : slot);
@@ -118,11 +118,11 @@ Attention::Options shape(std::size_t query_heads, std::size_t key_heads, std::si
 
 void check_a_search(const Attention::Options& options) {
   Model model(options);
-  const Slots none = model.attention.no_slots();
-  const Slots first = none.chain(70), second = none.chain(3), source = none.chain(19);
+  const KvSlots none = model.attention.no_slots();
+  const KvSlots first = none.chain(70), second = none.chain(3), source = none.chain(19);
   model.check({{&first}, {&second}});
   model.check({{&source, &source}});
-  std::vector<Slots> steps;
+  std::vector<KvSlots> steps;
   steps.push_back(first.slice(69, 70));
   std::mt19937 random(1);
   for (const std::size_t rows : {2, 7, 18, 5, 5, 1}) {
@@ -153,7 +153,7 @@ TEST(attention_with_rotation_window_bias_and_bfloat16) {
 
 TEST(attention_with_long_tails) {
   Model model(shape(2, 1, 16));
-  std::optional<Slots> rows(model.attention.no_slots().chain(1));
+  std::optional<KvSlots> rows(model.attention.no_slots().chain(1));
   for (int depth = 0; depth < 40; ++depth) {
     const std::int64_t forks[] = {0, 0, 0}, straight[] = {0, 1, 2};
     model.run({{&*rows}});
@@ -167,7 +167,7 @@ TEST(attention_on_threads) {
     Attention::Options options = shape(4, 2, 64);
     options.threads = threads;
     Model model(options);
-    const Slots prompt = model.attention.no_slots().chain(400);
+    const KvSlots prompt = model.attention.no_slots().chain(400);
     return model.run({{&prompt}});
   };
   CHECK(result(4) == result(1));
@@ -175,7 +175,7 @@ TEST(attention_on_threads) {
 
 TEST(slots_last_only_while_a_row_needs_them) {
   const Attention attention(shape(1, 1, 4));
-  std::optional<Slots> rows(attention.no_slots().chain(200).slice(199, 200));
+  std::optional<KvSlots> rows(attention.no_slots().chain(200).slice(199, 200));
   const std::int64_t fork[] = {0, 0, 0}, second[] = {1};
   for (int step = 0; step < 50; ++step) rows.emplace(rows->children(fork).children(second));
   CHECK(attention.pool().in_use() == 300);
@@ -185,8 +185,8 @@ TEST(slots_last_only_while_a_row_needs_them) {
 
 TEST(slots_may_be_dropped_on_another_thread) {
   const Attention attention(shape(1, 1, 4));
-  const Slots prompt = attention.no_slots().chain(3);
-  std::vector<Slots> earlier, later;
+  const KvSlots prompt = attention.no_slots().chain(3);
+  std::vector<KvSlots> earlier, later;
   for (int i = 0; i < 1000; ++i) earlier.push_back(prompt.chain(5));
   std::thread dropping([&] { earlier.clear(); });
   for (int i = 0; i < 2000; ++i) later.push_back(prompt.chain(5).ancestor(4));
@@ -204,10 +204,10 @@ TEST(attention_checks_its_indices) {
     return false;
   };
   Attention ours(shape(1, 1, 4)), theirs(shape(1, 1, 4));
-  const Slots rows = ours.no_slots().chain(2), none = ours.no_slots(),
-              other = theirs.no_slots().chain(2);
-  using Parts = std::vector<Plan::Part>;
-  const Plan plan = ours.plan(Parts{{&rows}}), crossed = ours.plan(Parts{{&other, &rows}});
+  const KvSlots rows = ours.no_slots().chain(2), none = ours.no_slots(),
+                other = theirs.no_slots().chain(2);
+  using Parts = std::vector<AttentionPlan::Part>;
+  const AttentionPlan plan = ours.plan(Parts{{&rows}}), crossed = ours.plan(Parts{{&other, &rows}});
   Numbers numbers(16);
   const Attention::Matrix matrix{numbers.data(), 2, 8, 8};
   const std::int64_t beyond[] = {0, 2}, negative[] = {-1};

@@ -8,7 +8,7 @@ namespace {
 
 // A plan with the slots that it reads.
 struct HeldPlan {
-  Plan plan;
+  AttentionPlan plan;
   py::object attention;
   py::tuple rows, sources;
 };
@@ -17,20 +17,21 @@ std::unique_ptr<Attention> make_attention(std::size_t query_heads, std::size_t k
                                           std::size_t head_size, std::vector<float> scales,
                                           std::vector<std::uint32_t> windows,
                                           std::vector<float> frequencies, std::vector<float> bias,
-                                          bool halved, std::size_t threads) {
-  return std::make_unique<Attention>(Attention::Options{
-      query_heads, key_heads, head_size, std::move(scales), std::move(windows),
-      std::move(frequencies), std::move(bias), halved ? DType::bfloat16 : DType::float32, threads});
+                                          bool kv_bfloat16, std::size_t threads) {
+  return std::make_unique<Attention>(
+      Attention::Options{query_heads, key_heads, head_size, std::move(scales), std::move(windows),
+                         std::move(frequencies), std::move(bias),
+                         kv_bfloat16 ? DType::bfloat16 : DType::float32, threads});
 }
 
 HeldPlan make_plan(const py::object& self, const py::list& rows,
                    const std::optional<py::list>& sources) {
   const py::tuple own(rows), read = sources ? py::tuple(*sources) : py::tuple();
   require(!sources || read.size() == own.size(), "one source for each part");
-  std::vector<Plan::Part> parts;
+  std::vector<AttentionPlan::Part> parts;
   for (std::size_t i = 0; i < own.size(); ++i) {
     parts.push_back(
-        {own[i].cast<const Slots*>(), sources ? &read[i].cast<const Slots&>() : nullptr});
+        {own[i].cast<const KvSlots*>(), sources ? &read[i].cast<const KvSlots&>() : nullptr});
   }
   return {self.cast<const Attention&>().plan(parts), self, own, read};
 }
@@ -61,21 +62,21 @@ py::array_t<float> attend(Attention& self, std::size_t layer, const HeldPlan& he
 
 py::array_t<std::int64_t> positions(const HeldPlan& held) {
   py::array_t<std::int64_t> values(held.plan.rows.size());
-  std::ranges::transform(held.plan.rows, values.mutable_data(), &Plan::Row::position);
+  std::ranges::transform(held.plan.rows, values.mutable_data(), &AttentionPlan::Row::position);
   return values;
 }
 
 }  // namespace
 
 void bind_attention(py::module_& module) {
-  bind_class<Slots>(module, "Slots")
-      .def("__len__", [](const Slots& self) { return self.list().size(); })
-      .def("chain", &Slots::chain, "count"_a)
-      .def("ancestor", &Slots::ancestor, "position"_a)
-      .def("slice", &Slots::slice, "begin"_a, "end"_a)
+  bind_class<KvSlots>(module, "Slots")
+      .def("__len__", [](const KvSlots& self) { return self.list().size(); })
+      .def("chain", &KvSlots::chain, "count"_a)
+      .def("ancestor", &KvSlots::ancestor, "position"_a)
+      .def("slice", &KvSlots::slice, "begin"_a, "end"_a)
       .def(
           "children",
-          [](const Slots& self, const DenseArray<std::int64_t>& places) {
+          [](const KvSlots& self, const DenseArray<std::int64_t>& places) {
             return self.children({places.data(), static_cast<std::size_t>(places.size())});
           },
           "places"_a);

@@ -1,16 +1,16 @@
 // Which slots each row of one model call reads. It is worked out once, and serves every layer.
 #pragma once
 
-#include "model/slots.hpp"
+#include "model/kv_slots.hpp"
 
 namespace sbs {
 
-struct Plan {
+struct AttentionPlan {
   // Rows that are likely to have ancestors in common, such as a request's.
   struct Part {
-    const Slots* rows;
+    const KvSlots* rows;
     // Each row reads the path to the last of these. If null, it reads the path to itself.
-    const Slots* source = nullptr;
+    const KvSlots* source = nullptr;
   };
 
   // A stretch of `paths`.
@@ -32,8 +32,8 @@ struct Plan {
 
   // `frequencies` are those of a rotary embedding, or empty. The slots must stay held while the
   // plan is in use.
-  Plan(std::span<const Part>, const SlotPool& read_pool, std::size_t rows_per_group,
-       std::span<const float> frequencies);
+  AttentionPlan(std::span<const Part>, const SlotPool& read_pool, std::size_t rows_per_group,
+                std::span<const float> frequencies);
 
   // A row's cosines, then its sines; null without a rotary embedding.
   const float* rotation(std::size_t row) const {
@@ -49,7 +49,7 @@ struct Plan {
   std::size_t reads = 0;  // of a slot by a row
 
  private:
-  void add_group(const Slots& owner, std::span<const Slot> own, const Slots* source);
+  void add_group(const KvSlots& owner, std::span<const Slot> own, const KvSlots* source);
   Slot common_ancestor(Slot a, Slot b) const;
   Stretch add_path(Slot after, Slot end);
 };

@@ -12,7 +12,7 @@ namespace sbs {
 using Slot = std::uint32_t;
 inline constexpr Slot kNoSlot = 0xffffffff;
 
-// A slot lasts while a `Slots` or a child holds it. Its memory never moves. One thread at a time
+// A slot lasts while a `KvSlots` or a child holds it. Its memory never moves. One thread at a time
 // makes and reads slots, but any may let go of them.
 class SlotPool {
  public:
@@ -31,7 +31,7 @@ class SlotPool {
   }
 
  private:
-  friend class Slots;
+  friend class KvSlots;
 
   static constexpr std::size_t kBlock = 128;
 
@@ -56,26 +56,26 @@ class SlotPool {
 };
 
 // Holds a list of slots, and through them their ancestors.
-class Slots {
+class KvSlots {
  public:
-  explicit Slots(std::shared_ptr<SlotPool> pool) : pool_(std::move(pool)) {}
-  Slots(Slots&&) = default;
-  ~Slots();
+  explicit KvSlots(std::shared_ptr<SlotPool> pool) : pool_(std::move(pool)) {}
+  KvSlots(KvSlots&&) = default;
+  ~KvSlots();
 
   // `count` new slots, each the child of the one before. The first follows our last, if any.
-  Slots chain(std::size_t count) const;
+  KvSlots chain(std::size_t count) const;
   // A new child for each of the given places in this list.
-  Slots children(std::span<const std::int64_t> places) const;
+  KvSlots children(std::span<const std::int64_t> places) const;
   // The slot at this position on the path to our last.
-  Slots ancestor(std::uint32_t position) const;
-  Slots slice(std::size_t begin, std::size_t end) const;
+  KvSlots ancestor(std::uint32_t position) const;
+  KvSlots slice(std::size_t begin, std::size_t end) const;
 
   std::span<const Slot> list() const { return list_; }
   const SlotPool& pool() const { return *pool_; }
 
  private:
-  Slots with_room(std::size_t count) const;
-  Slots holding(std::span<const Slot>) const;
+  KvSlots with_room(std::size_t count) const;
+  KvSlots holding(std::span<const Slot>) const;
 
   std::shared_ptr<SlotPool> pool_;
   std::vector<Slot> list_;

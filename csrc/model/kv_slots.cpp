@@ -1,4 +1,4 @@
-#include "model/slots.hpp"
+#include "model/kv_slots.hpp"
 
 #include <algorithm>
 #include <stdexcept>
@@ -48,25 +48,25 @@ void SlotPool::release(std::span<const Slot> slots) noexcept {
   }
 }
 
-Slots::~Slots() {
+KvSlots::~KvSlots() {
   if (pool_) pool_->release(list_);
 }
 
-Slots Slots::with_room(std::size_t count) const {
-  Slots slots(pool_);
+KvSlots KvSlots::with_room(std::size_t count) const {
+  KvSlots slots(pool_);
   slots.list_.reserve(count);
   return slots;
 }
 
-Slots Slots::chain(std::size_t count) const {
-  Slots slots = with_room(count);
+KvSlots KvSlots::chain(std::size_t count) const {
+  KvSlots slots = with_room(count);
   Slot last = list_.empty() ? kNoSlot : list_.back();
   while (slots.list_.size() < count) slots.list_.push_back(last = pool_->add(last));
   return slots;
 }
 
-Slots Slots::children(std::span<const std::int64_t> places) const {
-  Slots slots = with_room(places.size());
+KvSlots KvSlots::children(std::span<const std::int64_t> places) const {
+  KvSlots slots = with_room(places.size());
   for (const std::int64_t place : places) {
     if (place < 0 || place >= std::ssize(list_)) {
       throw std::invalid_argument("a parent is not a row of the previous step");
@@ -76,12 +76,12 @@ Slots Slots::children(std::span<const std::int64_t> places) const {
   return slots;
 }
 
-Slots Slots::slice(std::size_t begin, std::size_t end) const {
+KvSlots KvSlots::slice(std::size_t begin, std::size_t end) const {
   if (begin > end || end > list_.size()) throw std::invalid_argument("no such range of slots");
   return holding(list().subspan(begin, end - begin));
 }
 
-Slots Slots::ancestor(std::uint32_t position) const {
+KvSlots KvSlots::ancestor(std::uint32_t position) const {
   if (list_.empty() || position > pool_->position(list_.back())) {
     throw std::invalid_argument("no slot has that position");
   }
@@ -90,8 +90,8 @@ Slots Slots::ancestor(std::uint32_t position) const {
   return holding({&slot, 1});
 }
 
-Slots Slots::holding(std::span<const Slot> list) const {
-  Slots slots(pool_);
+KvSlots KvSlots::holding(std::span<const Slot> list) const {
+  KvSlots slots(pool_);
   slots.list_.assign(list.begin(), list.end());
   pool_->hold(list);
   return slots;

@@ -1,4 +1,4 @@
-#include "model/plan.hpp"
+#include "model/attention_plan.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -6,8 +6,8 @@
 
 namespace sbs {
 
-Plan::Plan(std::span<const Part> parts, const SlotPool& pool, std::size_t rows_per_group,
-           std::span<const float> frequencies)
+AttentionPlan::AttentionPlan(std::span<const Part> parts, const SlotPool& pool,
+                             std::size_t rows_per_group, std::span<const float> frequencies)
     : read_pool(&pool) {
   for (const auto& [own, source] : parts) {
     if (!own || &(source ? source : own)->pool() != &pool || (source && source->list().empty())) {
@@ -30,7 +30,8 @@ Plan::Plan(std::span<const Part> parts, const SlotPool& pool, std::size_t rows_p
   }
 }
 
-void Plan::add_group(const Slots& owner, std::span<const Slot> own, const Slots* source) {
+void AttentionPlan::add_group(const KvSlots& owner, std::span<const Slot> own,
+                              const KvSlots* source) {
   Slot fork = source ? source->list().back() : own.front();
   if (!source) {
     for (const Slot slot : own) fork = common_ancestor(fork, slot);
@@ -48,7 +49,7 @@ void Plan::add_group(const Slots& owner, std::span<const Slot> own, const Slots*
   }
 }
 
-Slot Plan::common_ancestor(Slot a, Slot b) const {
+Slot AttentionPlan::common_ancestor(Slot a, Slot b) const {
   while (a != b) {
     if (a == kNoSlot || b == kNoSlot) return kNoSlot;
     Slot& deeper = read_pool->position(a) > read_pool->position(b) ? a : b;
@@ -57,7 +58,7 @@ Slot Plan::common_ancestor(Slot a, Slot b) const {
   return a;
 }
 
-Plan::Stretch Plan::add_path(Slot after, Slot end) {
+AttentionPlan::Stretch AttentionPlan::add_path(Slot after, Slot end) {
   const std::size_t start = paths.size();
   for (; end != after; end = read_pool->parent(end)) paths.push_back(read_pool->memory(end));
   std::reverse(paths.begin() + start, paths.end());
