@@ -35,7 +35,7 @@ class _Leaf(TypedDict):
     gumbel: float
 
 MAP_GUMBEL: object
-MOST_THREADS: int
+MAX_THREADS: int
 NOISE_VERSION: int
 
 def instruction_set() -> str: ...
@@ -104,7 +104,7 @@ class Search:
     @staticmethod
     def stochastic(inputs: Inputs) -> Search: ...
     @staticmethod
-    def likeliest(
+    def beam_search(
         inputs: Inputs,
         length_penalty: float,
         normalize: bool,

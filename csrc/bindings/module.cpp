@@ -18,7 +18,7 @@ PYBIND11_MODULE(_core, module, pybind11::mod_gil_not_used()) {
   module.attr("MAP_GUMBEL") =
       py::capsule(reinterpret_cast<void*>(kernels().map_gumbel), "MapGumbel");
   module.def("usable_cpus", usable_cpus);
-  module.attr("MOST_THREADS") = Workers::kMaxThreads;
+  module.attr("MAX_THREADS") = Workers::kMaxThreads;
   module.def(
       "spread_seed",
       [](std::uint64_t seed, std::uint64_t start, std::size_t count) {

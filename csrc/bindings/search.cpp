@@ -114,7 +114,7 @@ void bind_search(py::module_& module) {
   bind_class<Search, std::shared_ptr<Search>>(module, "Search")
       .def_static("stochastic", &Search::stochastic, "inputs"_a)
       .def_static(
-          "likeliest",
+          "beam_search",
           [](const Inputs& inputs, double length_penalty, bool normalize, bool penalizes_logits,
              Stopping stopping) {
             return Search::beam_search(inputs,

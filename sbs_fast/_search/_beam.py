@@ -23,7 +23,7 @@ _STOPPING = {
 def _start_beam(k: Any, max_length: Any, batch: Any, keywords: BeamKeywords) -> Driver:
     options = Options(BEAM, k, max_length, batch, keywords)
     values = options.values
-    core = _core.Search.likeliest(
+    core = _core.Search.beam_search(
         options.inputs,
         values["length_penalty"],
         values["normalize"],
@@ -35,7 +35,7 @@ def _start_beam(k: Any, max_length: Any, batch: Any, keywords: BeamKeywords) -> 
 
 def _start_greedy(max_length: Any, batch: Any, keywords: GreedyKeywords) -> Driver:
     options = Options(GREEDY, 1, max_length, batch, keywords)
-    core = _core.Search.likeliest(options.inputs, 1.0, True, True, _core.Stopping.at_once)
+    core = _core.Search.beam_search(options.inputs, 1.0, True, True, _core.Stopping.at_once)
     return Driver(core, options)
 
 

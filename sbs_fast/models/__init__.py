@@ -31,7 +31,7 @@ def load(
     """
     return Model(
         Path(folder),
-        min(_checks.thread_limit(threads) or _core.usable_cpus(), _core.MOST_THREADS),
+        min(_checks.thread_limit(threads) or _core.usable_cpus(), _core.MAX_THREADS),
         _checks.integer("prefix_cache_bytes", prefix_cache_bytes, 0, 2**63),
     )
 

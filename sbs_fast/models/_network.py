@@ -22,9 +22,9 @@ _NOTHING = np.zeros((0, 0), np.float32)
 class Rows(NamedTuple):
     """Tokens for the decoder to read into their slots, with the encoded source that they read."""
 
-    slots: _model.Slots
+    slots: _model.KvSlots
     tokens: Ints
-    source: _model.Slots | None
+    source: _model.KvSlots | None
 
     def part(self, begin: int, end: int) -> "Rows":
         return Rows(self.slots.slice(begin, end), self.tokens[begin:end], self.source)
@@ -52,7 +52,7 @@ class Network:
                 **vars(shape),
                 frequencies=self._tables.get(f"{name}_frequencies", _NOTHING).ravel().tolist(),
                 bias=self._tables.get(f"{name}_bias", _NOTHING).ravel().tolist(),
-                halved=manifest.int8 and name != "encoder",
+                kv_bfloat16=manifest.int8 and name != "encoder",
                 threads=threads,
             )
             for name, shape in self._shapes.items()
@@ -64,7 +64,7 @@ class Network:
             np.array(decoder_stages + i) for i in range(1 + layers.get("encoder", -1))
         ]
 
-    def encode(self, sources: list[NDArray[Any]]) -> list[_model.Slots]:
+    def encode(self, sources: list[NDArray[Any]]) -> list[_model.KvSlots]:
         """Return the slots of each source's keys and values for cross-attention."""
         own, cross = self.attentions["encoder"], self.attentions["cross"]
         stages = iter(self._encoder_stages)

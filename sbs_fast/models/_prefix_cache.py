@@ -16,19 +16,19 @@ class CachedPrefix(NamedTuple):
     """The first tokens of a prompt, which have been read. `end` holds the last one's slot."""
 
     length: int
-    end: _model.Slots
+    end: _model.KvSlots
 
 
 class PrefixCache:
     """Prompts that start alike share slots. In sorted order, each shares most with a neighbour."""
 
-    def __init__(self, no_slots: _model.Slots, most_tokens: int) -> None:
+    def __init__(self, no_slots: _model.KvSlots, most_tokens: int) -> None:
         self._no_slots = no_slots
         self._most_tokens = most_tokens
         self.clear()
 
     def clear(self) -> None:
-        self._ends: dict[bytes, _model.Slots] = {}  # each prompt's last slot, oldest first
+        self._ends: dict[bytes, _model.KvSlots] = {}  # each prompt's last slot, oldest first
         self._sorted: list[bytes] = []
         self._tokens = 0  # counting each shared one once
 
@@ -39,7 +39,7 @@ class PrefixCache:
             shared, self._ends[nearest].ancestor(shared - 1) if shared else self._no_slots
         )
 
-    def add(self, prompt: Ints, end: _model.Slots) -> None:
+    def add(self, prompt: Ints, end: _model.KvSlots) -> None:
         """Keep a prompt, by its last slot."""
         key = prompt.tobytes()
         self._tokens += len(prompt) - self._nearest(key)[0]

@@ -28,9 +28,9 @@ class Request:
 
     prompt: Ints
     source: NDArray[Any] | None = None
-    encoded: _model.Slots | None = None
+    encoded: _model.KvSlots | None = None
     read: CachedPrefix | None = None
-    rows: _model.Slots | None = None
+    rows: _model.KvSlots | None = None
 
     def __len__(self) -> int:
         return len(self.prompt) + (0 if self.source is None else self.source.shape[-1])

@@ -69,7 +69,7 @@ py::array_t<std::int64_t> positions(const HeldPlan& held) {
 }  // namespace
 
 void bind_attention(py::module_& module) {
-  bind_class<KvSlots>(module, "Slots")
+  bind_class<KvSlots>(module, "KvSlots")
       .def("__len__", [](const KvSlots& self) { return self.list().size(); })
       .def("chain", &KvSlots::chain, "count"_a)
       .def("ancestor", &KvSlots::ancestor, "position"_a)
@@ -80,10 +80,10 @@ void bind_attention(py::module_& module) {
             return self.children({places.data(), static_cast<std::size_t>(places.size())});
           },
           "places"_a);
-  bind_class<HeldPlan>(module, "Plan").def("positions", positions);
+  bind_class<HeldPlan>(module, "AttentionPlan").def("positions", positions);
   bind_class<Attention>(module, "Attention")
       .def(py::init(&make_attention), py::kw_only(), "query_heads"_a, "key_heads"_a, "head_size"_a,
-           "scales"_a, "windows"_a, "frequencies"_a, "bias"_a, "halved"_a, "threads"_a)
+           "scales"_a, "windows"_a, "frequencies"_a, "bias"_a, "kv_bfloat16"_a, "threads"_a)
       .def("no_slots", &Attention::no_slots)
       .def("plan", make_plan, "rows"_a, "sources"_a = py::none())
       .def("store", store_keys_and_values, "layer"_a, "plan"_a, "matrix"_a, "first_column"_a)
