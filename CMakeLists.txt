@@ -91,11 +91,12 @@ target_link_libraries(sbs_base PUBLIC Threads::Threads)
 
 add_library(sbs STATIC csrc/simd/search/dispatch.cpp)
 add_kernels(sbs kernels csrc/simd/search/kernels.cpp csrc/simd/search/short_rows.cpp)
-# The merges inline all that they can see, so the rows stay out of their unit.
 add_unit(sbs rows csrc/rows csrc/tree csrc/constraints)
 add_unit(sbs search csrc/search)
 add_unit(sbs fast csrc/search/fast)
 add_unit(sbs batch csrc/batch csrc/flat)
+# The merges inline every function in their unit, so the large ones that they call stay out of it.
+set_source_files_properties(csrc/search/group.cpp csrc/search/ranked_row.cpp PROPERTIES UNITY_GROUP fast)
 target_link_libraries(sbs PUBLIC sbs_base)
 
 add_library(sbs_model STATIC)
