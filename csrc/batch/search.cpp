@@ -78,6 +78,18 @@ bool Search::run_natively(const NativeRun& run) {
   return true;
 }
 
+PathCounts Search::path_counts() const {
+  PathCounts total;
+  for (const auto& group : groups_) {
+    const PathCounts& own = group->path_counts();
+    total.merge += own.merge;
+    total.short_row_sampler += own.short_row_sampler;
+    total.first_child_sampler += own.first_child_sampler;
+    total.short_row_selector += own.short_row_selector;
+  }
+  return total;
+}
+
 std::vector<Outcome> Search::outcomes() const {
   if (!done_) throw std::logic_error("the search is not done");
   std::vector<Outcome> outcomes;

@@ -38,6 +38,8 @@ class Search {
   // Ends the threads now, since a traceback can keep a failed search alive for long.
   void dismiss_threads() { workspaces_.reset(); }
 
+  PathCounts path_counts() const;
+
   // For a search that is done.
   GroupSpan groups() const { return groups_; }
   std::vector<Outcome> outcomes() const;

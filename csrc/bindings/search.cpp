@@ -103,6 +103,16 @@ py::list explored(const Search& search) {
   return trees;
 }
 
+py::dict path_counts(const Search& search) {
+  const PathCounts counts = search.path_counts();
+  py::dict named;
+  named["merge"] = counts.merge;
+  named["short_row_sampler"] = counts.short_row_sampler;
+  named["first_child_sampler"] = counts.first_child_sampler;
+  named["short_row_selector"] = counts.short_row_selector;
+  return named;
+}
+
 }  // namespace
 
 void bind_search(py::module_& module) {
@@ -137,6 +147,7 @@ void bind_search(py::module_& module) {
       .def("run_natively", &run_natively, "step"_a, "state"_a)
       .def("dismiss_threads", &Search::dismiss_threads)
       .def("results", [](const Search& search) { return export_results(search.outcomes()); })
+      .def("path_counts", &path_counts)
       .def("explored", &explored);
 }
 

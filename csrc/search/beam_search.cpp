@@ -82,7 +82,10 @@ void BeamSearchGroup::merge_beams(const Logits& logits, ThreadWorkspaces& worksp
       const auto list =
           selector ? selector->shortlist(number, tries, workspace.sampling.top_k) : std::nullopt;
       if (!list) BeamSearchMerge(*this, beam, update, logits, workspaces, workspace).run();
-      if (!list || update.consider(*list)) break;
+      if (!list || update.consider(*list)) {
+        ++(list ? path_counts_.short_row_selector : path_counts_.merge);
+        break;
+      }
     }
     update.append_next_beam();
   }

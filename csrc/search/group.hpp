@@ -46,6 +46,12 @@ struct Selection {
   std::size_t overtaken_parents;
 };
 
+// How many beams each path has chosen, in steps that were refused or repeated too. Every path gives
+// the same results, so only this can show a test which one ran.
+struct PathCounts {
+  std::uint64_t merge = 0, short_row_sampler = 0, first_child_sampler = 0, short_row_selector = 0;
+};
+
 // What stochastic and deterministic search have in common. A step has two phases, so that bad
 // logits for any input leave the whole batch as it was.
 class Group {
@@ -83,6 +89,7 @@ class Group {
   std::span<const Beam> beams() const { return beams_; }
   const Prefixes& prefixes() const { return prefixes_; }
   const History& history() const { return history_; }
+  const PathCounts& path_counts() const { return path_counts_; }
 
   Shaper shaper(const Beam& beam, const Logits& logits, Workers& workers) const {
     return {*inputs_[beam.input].rules, logits, history_, workers,
@@ -130,6 +137,7 @@ class Group {
   History history_;
   std::vector<Steering> steering_;  // by input, in an adaptive round
   Column<Choice> choices_;          // for the beam at hand
+  PathCounts path_counts_;
 
  private:
   struct Ending {

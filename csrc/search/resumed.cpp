@@ -174,6 +174,7 @@ void ResumedGroup::merge_beams(const Logits& logits, ThreadWorkspaces& workspace
   for (std::size_t number = 0; number < beams_.size(); ++number) {
     const Beam& beam = beams_[number];
     const std::optional<Selection> best = sampler ? sampler->select(number, true) : std::nullopt;
+    ++(best ? path_counts_.short_row_sampler : path_counts_.merge);
     if (!best) {
       ResumedMerge(*this, beam, logits, workspaces, workspace).append_next_beam(beam);
       continue;

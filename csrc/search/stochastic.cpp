@@ -35,11 +35,16 @@ void StochasticGroup::merge_beams(const Logits& logits, ThreadWorkspaces& worksp
     const Beam& beam = beams_[number];
     std::optional<Selection> best =
         sampler ? sampler->select(number, keeps_dead_ends_) : std::nullopt;
+    if (best) ++path_counts_.short_row_sampler;
     if (!best && FirstChildSampler::suits(*this, beam, logits, workspaces.workers)) {
       best = workspace.first_child_sampler.get().select(*this, beam, logits, workspace.tiles,
                                                         workspaces.workers);
+      if (best) ++path_counts_.first_child_sampler;
     }
-    if (!best) best = FreshMerge(*this, beam, logits, workspaces, workspace).run();
+    if (!best) {
+      best = FreshMerge(*this, beam, logits, workspaces, workspace).run();
+      ++path_counts_.merge;
+    }
     take_note(beam, *best, logits, workspaces, workspace);
     append<true>(best->choices, beam, shaper(beam, logits, workspaces.workers));
     close(beam, best->threshold);

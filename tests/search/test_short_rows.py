@@ -1,11 +1,14 @@
 """The paths that work across rows give the bits of the merge, which a list of rows always takes."""
 
+from unittest import mock
+
 import ml_dtypes
 import numpy as np
 import pytest
 from support import assert_identical, fixed_step, hash_step, random_table, tuples
 
 import sbs_fast as sbs
+from sbs_fast import _core
 
 ROWS = {
     "normal": lambda size: random_table(size),
@@ -13,7 +16,7 @@ ROWS = {
     "masked": lambda size: random_table(size, masked=0.6),
     "tied": lambda size: random_table(size, spread=0.6).round(),
     "offset": lambda size: random_table(size, spread=3) + 3000,
-    "judged": lambda size: np.where(
+    "unclear_masks": lambda size: np.where(
         random_table(size) > 0.5, -6e4, -59_990.0 + np.arange(size) % 2
     ),
 }
@@ -22,19 +25,46 @@ SIZES = [1, 2, 5, 16, 17, 100, 129, 256]
 ALLOWED = sbs.Trie([[*row, 0] for row in np.random.default_rng(0).integers(1, 5, (90, 4)).tolist()])
 
 
-def assert_same_as_merge(search, table, batch, k, **options):
+def with_paths(run):
+    """Return what `run()` gives or the error that it raises, and the paths that chose any beam."""
+    searches, advance = set(), _core.Search.advance
+
+    def noting_advance(search, logits, done):
+        searches.add(search)
+        return advance(search, logits, done)
+
+    with mock.patch.object(_core.Search, "advance", noting_advance):
+        try:
+            outcome = run()
+        except ValueError as error:
+            outcome = str(error)
+    return outcome, {path for each in searches for path, n in each.path_counts().items() if n}
+
+
+def assert_same_as_merge(search, table, batch, k, *, path=None, may_decline=False, **options):
+    """Compare a fast path, by default that of short rows, with the merge.
+
+    The path must choose some beam, unless it `may_decline` them all.
+    """
+
     def run(form):
         def step(beams):
             hashes = hash_step(beams.state, beams.last)
             return form(table[hashes]), hashes, hashes % 23 == 5
 
         shared = {"max_length": 6, "bos": 0, "batch": batch, "state": np.arange(batch)}
-        try:
-            return search(step, k, record_tree=True, **shared | options)
-        except ValueError as error:
-            return str(error)
+        return with_paths(lambda: search(step, k, record_tree=True, **shared | options))
 
-    assert_identical(run(np.asarray), run(list))
+    (fast, fast_paths), (merged, merged_paths) = run(np.asarray), run(list)
+    assert_identical(fast, merged)
+
+    is_beam_search = search is sbs.beam_search
+    path = path or ("short_row_selector" if is_beam_search else "short_row_sampler")
+    is_lone_row = not is_beam_search and batch == 1 and k == 1  # which the sampler never takes
+    assert fast_paths <= {path, "merge"}
+    assert path in fast_paths or may_decline or is_lone_row
+    # A search that fails at its first beam has chosen none.
+    assert merged_paths == {"merge"} or (isinstance(merged, str) and not merged_paths)
 
 
 @pytest.mark.parametrize("size", SIZES)
@@ -44,10 +74,12 @@ def assert_same_as_merge(search, table, batch, k, **options):
 )
 def test_rows_of_each_kind(search, seed, rows, size):
     table = ROWS[rows](size).astype(np.float32)
+    # Unclear masks are left to the merge, and tiny rows can end a beam before it has two members.
+    options = seed | {"may_decline": rows == "unclear_masks" or size <= 2}
     for batch, k in SHAPES:
-        assert_same_as_merge(search, table, batch, k, **seed)
+        assert_same_as_merge(search, table, batch, k, **options)
         assert_same_as_merge(
-            search, table, batch, k, eos=[0, min(3, size - 1)], min_length=2, **seed
+            search, table, batch, k, eos=[0, min(3, size - 1)], min_length=2, **options
         )
 
 
@@ -59,7 +91,7 @@ def test_rows_of_each_kind(search, seed, rows, size):
         (sbs.stochastic_beam_search, {"top_p": 0.8, "min_p": 0.1, "eos": 1, "min_length": 3}),
         (sbs.stochastic_beam_search, {"temperature": 1e-4}),
         (sbs.stochastic_beam_search, {"constraint": ALLOWED, "eos": 0, "top_p": 0.9}),
-        (sbs.beam_search, {"temperature": 1e25}),
+        (sbs.beam_search, {"temperature": 1e25, "may_decline": True}),  # all scores tie
         (sbs.beam_search, {"normalize": False, "eos": 2}),
         (sbs.beam_search, {"early_stopping": "never", "eos": [0, 1, 2], "length_penalty": 0.3}),
         (sbs.beam_search, {"early_stopping": True, "eos": list(range(4))}),
@@ -106,7 +138,10 @@ def test_a_bad_row_raises_only_where_the_merge_reaches_it(search, options, bad):
 def test_long_rows_deep_in_a_search(size, dtype):
     table = random_table(size, masked=0.3, dtype=dtype)
     table[::50] = -np.inf
-    assert_same_as_merge(sbs.stochastic_beam_search, table, 2, 45, max_length=12, seed=4, threads=1)
+    options = {"max_length": 12, "seed": 4, "threads": 1}
+    assert_same_as_merge(
+        sbs.stochastic_beam_search, table, 2, 45, path="first_child_sampler", **options
+    )
 
 
 @pytest.mark.parametrize("rows", ROWS)
@@ -117,8 +152,12 @@ def test_a_samplers_rounds(rows, options):
         return [(sampler.draw(count), sampler.remaining_mass) for count in (k, 1, 3 * k, k)]
 
     for size in (1, 3, 20, 256):
+        table = ROWS[rows](size).astype(np.float32)
         for batch, k in SHAPES:
-            assert_same_as_merge(rounds, ROWS[rows](size).astype(np.float32), batch, k, **options)
+            # With few sequences to find, a beam may never have two members.
+            has_few = size <= 3 or (rows == "peaked" and batch == 1)
+            may_decline = has_few or rows == "unclear_masks"
+            assert_same_as_merge(rounds, table, batch, k, may_decline=may_decline, **options)
 
 
 @pytest.mark.parametrize("temperature", [1, 10, 1e20])
@@ -138,7 +177,9 @@ def test_a_very_wide_beam():
 
 @pytest.mark.parametrize("batch", [1, 20])
 def test_scores_that_tie_by_rounding_follow_their_logits(batch):
-    results = sbs.beam_search(fixed_step([0, 1e-30, -1e-30, 2e-30]), 3, max_length=1, batch=batch)
+    step = fixed_step([0, 1e-30, -1e-30, 2e-30])
+    results, paths = with_paths(lambda: sbs.beam_search(step, 3, max_length=1, batch=batch))
+    assert paths == {"short_row_selector"}
     assert [tuples(result) for result in results] == [[(3,), (1,), (0,)]] * batch
 
 
