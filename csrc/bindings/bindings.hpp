@@ -63,16 +63,17 @@ py::class_<Types...> bind_class(py::module_& module, const char* name) {
   });
 }
 
-void bind_adaptive_rounds(py::module_&);
-void bind_attention(py::module_&);
-void bind_estimates(py::module_&);
-void bind_flat(py::module_&);
-void bind_inputs(py::module_&);
-void bind_native_step(py::module_&);
-void bind_randomizer(py::module_&);
-void bind_results(py::module_&);
-void bind_rounds(py::module_&);
-void bind_search(py::module_&);
-void bind_trie(py::module_&);
+// These run once, at import, so they need not be optimised for speed.
+[[gnu::cold]] void bind_adaptive_rounds(py::module_&);
+[[gnu::cold]] void bind_attention(py::module_&);
+[[gnu::cold]] void bind_estimates(py::module_&);
+[[gnu::cold]] void bind_flat(py::module_&);
+[[gnu::cold]] void bind_inputs(py::module_&);
+[[gnu::cold]] void bind_native_step(py::module_&);
+[[gnu::cold]] void bind_randomizer(py::module_&);
+[[gnu::cold]] void bind_results(py::module_&);
+[[gnu::cold]] void bind_rounds(py::module_&);
+[[gnu::cold]] void bind_search(py::module_&);
+[[gnu::cold]] void bind_trie(py::module_&);
 
 }  // namespace sbs
