@@ -64,7 +64,7 @@ class RowRanker {
     return {static_cast<std::uint32_t>(tile * kTile + found.position), found.runner_up};
   }
 
-  // A loose maximum may be that of a excluded value. Few matter, so they are put right on demand.
+  // A loose maximum may be that of an excluded value. Few matter, so they are put right on demand.
   void tighten() {
     while (has_loose_maxima_ && best() > -kInfinity) {
       const std::uint32_t index = find();

@@ -61,7 +61,7 @@ std::size_t count_columns(const ScoredRows& rows, float cutoff) {
       const auto* logits = static_cast<const Element*>(rows.rows[r].logits.data);
       const auto max = static_cast<Real>(rows.max[r]);
       const float offset = rows.offsets[r];
-      const auto sift_line = [&](std::size_t first, const Line<Real>& line) {
+      const auto filter_line = [&](std::size_t first, const Line<Real>& line) {
         const std::uint32_t reach = gaps_of<Real>(line, max, floor, scale).where([&](auto part) {
           return part + offset >= cutoff;
         });
@@ -69,8 +69,8 @@ std::size_t count_columns(const ScoredRows& rows, float cutoff) {
       };
       std::size_t first = 0;
       for (; first + kLine <= size; first += kLine)
-        sift_line(first, load_line<Real>(logits + first));
-      if (first < size) sift_line(first, load_line<Real>(logits + first, size - first));
+        filter_line(first, load_line<Real>(logits + first));
+      if (first < size) filter_line(first, load_line<Real>(logits + first, size - first));
     }
     return count;
   });
