@@ -123,11 +123,13 @@ add_unit(_model bindings csrc/bindings/model)
 target_link_libraries(_model PRIVATE sbs_model)
 
 include(UseCython)
-foreach(module _locks _ufuncs)
-  cython_transpile(sbs_fast/${module}.pyx LANGUAGE CXX OUTPUT_VARIABLE source)
+foreach(path _base/_locks _ufuncs)
+  cmake_path(GET path FILENAME module)
+  cython_transpile(sbs_fast/${path}.pyx LANGUAGE CXX OUTPUT_VARIABLE source)
   python_add_library(${module} MODULE WITH_SOABI "${source}")
   target_compile_options(${module} PRIVATE -w)  # generated code
 endforeach()
 target_link_libraries(_ufuncs PRIVATE Python::NumPy)
 
-install(TARGETS _core _model _locks _ufuncs DESTINATION sbs_fast)
+install(TARGETS _core _model _ufuncs DESTINATION sbs_fast)
+install(TARGETS _locks DESTINATION sbs_fast/_base)

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from .._base._forks import now_and_after_forks
-from .._locks import holding
+from .._base._locks import holding
 from .._search import _search
 from .._search._beam import BeamSearch, GreedySearch
 from .._search._step import Beams

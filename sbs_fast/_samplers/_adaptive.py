@@ -6,8 +6,8 @@ import numpy as np
 
 from .. import _core
 from .._base import _sequences
+from .._base._locks import NonBlockingLock
 from .._base._sequences import Flat
-from .._locks import NonBlockingLock
 from .._results._batches import SampleBatch, samples_of
 from .._results._kinds import Sampled
 from .._results._single import Samples

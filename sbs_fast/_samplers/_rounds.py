@@ -10,8 +10,8 @@ from .. import _core
 from .._base import _checks
 from .._base._arrays import Floats, Ints
 from .._base._forks import now_and_after_forks
+from .._base._locks import NonBlockingLock, holding
 from .._base._npz import AnyPath
-from .._locks import NonBlockingLock, holding
 from .._results._batches import samples_of
 from .._results._columns import Columns
 from .._search._driver import Driver

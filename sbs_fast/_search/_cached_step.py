@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from .._base._arrays import Ints
-from .._locks import NonBlockingLock
+from .._base._locks import NonBlockingLock
 from ._step import Beams
 
 Logits = TypeVar("Logits")

@@ -9,8 +9,8 @@ import numpy as np
 from .. import _core
 from .._base._arrays import Bools, Ints, as_floats, as_numpy
 from .._base._lazy_property import lazy_property
+from .._base._locks import NonBlockingLock
 from .._base._step_rows import INPUTS, LAST, PARENTS, PRIVATE_PARENTS, rows_by_input
-from .._locks import NonBlockingLock
 
 _search_ids = itertools.count()
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._base import _checks
 from .._base._arrays import Ints
-from .._locks import holding
+from .._base._locks import holding
 from .._search._step import Beams
 from ._folder import read_manifest
 from ._network import Matrix, Network, Rows

@@ -6,7 +6,7 @@ import threading
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from .._locks import holding
+from .._base._locks import holding
 
 _locks: WeakKeyDictionary[Any, threading.Lock] = WeakKeyDictionary()  # by session
 _forking = threading.Lock()
