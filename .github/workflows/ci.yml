@@ -18,7 +18,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        stages: [lint tests native, address, thread neon clang package, models, floors]
+        stages: [lint tests native, address, thread neon package, pretrained, floors]
     runs-on: ubuntu-24.04
     timeout-minutes: 90
     container:
@@ -43,6 +43,8 @@ jobs:
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v5
+      - run: sudo apt-get update && sudo apt-get install -y clang-16
+        if: matrix.python == '3.14'
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
