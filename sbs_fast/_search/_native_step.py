@@ -16,7 +16,7 @@ from ._options import Options
 
 def get_include() -> str:
     """Return the folder that holds `sbs_fast.h`."""
-    return str(Path(__file__).parent / "include")
+    return str(Path(__file__).parents[1] / "include")
 
 
 class NativeStep:
