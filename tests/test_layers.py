@@ -9,7 +9,7 @@ from support import ROOT, output_of
 
 PACKAGE = ROOT / "sbs_fast"
 SEARCH_LIBRARY = [
-    *["_core", "_ufuncs", "_base", "gumbel", "reference", "_flat", "_results", "_estimate", "plot"],
+    *["_core", "_base", "_ufuncs", "gumbel", "reference", "_flat", "_results", "_estimate", "plot"],
     *["_constraints", "_search", "_samplers", "_batching", "trees"],
 ]
 PYTHON_LAYERS = [

@@ -63,15 +63,15 @@ def test_a_failed_draw_does_not_undo_one_that_follows_at_once(kind):
             raise failures.pop()
         return np.zeros((len(beams), 4))
 
-    def draw_as_the_guard_is_freed(frame, event, _):
-        if frame.f_locals.get("self") is owner and not (failures or drawn or guard.lock.locked()):
+    def draw_as_the_lock_is_freed(frame, event, _):
+        if frame.f_locals.get("self") is owner and not (failures or drawn or lock.locked()):
             drawn.extend(sampler.draw(2).tokens[:, 0])
-        return draw_as_the_guard_is_freed
+        return draw_as_the_lock_is_freed
 
     sampler = kind(step, max_length=1, seed=1)
     owner = getattr(sampler, "_rounds", sampler)
-    guard = owner._guard
-    sys.settrace(draw_as_the_guard_is_freed)
+    lock = owner._lock.lock
+    sys.settrace(draw_as_the_lock_is_freed)
     try:
         with pytest.raises(KeyError):
             sampler.draw(2)
