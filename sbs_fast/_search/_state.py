@@ -10,11 +10,16 @@ from .._base._arrays import Ints, foreign_namespace, is_tensor
 
 
 def _is_array(value: Any) -> bool:
-    """Whether it has rows of its own. A tuple or a dict is a nest even if it has a `shape`."""
+    """Whether it has rows of its own."""
     return hasattr(value, "shape") and (
-        hasattr(value, "take")
-        or (hasattr(value, "__getitem__") and not isinstance(value, tuple | list | dict))
+        hasattr(value, "take") or (hasattr(value, "__getitem__") and not _is_nest(value))
     )
+
+
+def _is_nest(value: Any) -> bool:
+    # A tensorclass of TensorDict's is a dataclass, but its batch size must follow its rows.
+    is_record = dataclasses.is_dataclass(value) and not hasattr(value, "batch_size")
+    return is_record or isinstance(value, tuple | list | dict)
 
 
 def _map_arrays(function: Callable[[Any, str], Any], nest: Any, path: str) -> Any:

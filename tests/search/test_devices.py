@@ -187,9 +187,19 @@ def test_an_array_that_cannot_leave_its_device_is_named():
         sbs.greedy_search(lambda _: OnGpu(None), max_length=3)
 
 
-@dataclass
 class Rows:
     """It has a shape and takes an index array, and no more."""
+
+    def __init__(self, hashes):
+        self.hashes, self.shape = hashes, hashes.shape
+
+    def __getitem__(self, index):
+        return Rows(self.hashes[index])
+
+
+@dataclass
+class Record:
+    """It has a shape too, but its index picks a field."""
 
     hashes: np.ndarray
 
@@ -197,8 +207,8 @@ class Rows:
     def shape(self):
         return self.hashes.shape
 
-    def __getitem__(self, index):
-        return Rows(self.hashes[index])
+    def __getitem__(self, field):
+        return (self.hashes,)[field]
 
 
 def search_with_state(wrap, unwrap, axis=0):
@@ -214,6 +224,26 @@ def search_with_state(wrap, unwrap, axis=0):
 @pytest.mark.parametrize("axis", [0, 1, -1])
 def test_state_may_be_any_object_that_takes_an_index_array(axis):
     found = search_with_state(lambda hashes: [Rows(hashes)], lambda state: state[0].hashes, axis)
+    assert_identical(found, search_with_state(np.asarray, np.asarray))
+
+
+def test_a_dataclass_with_a_shape_is_gathered_field_by_field():
+    found = search_with_state(Record, lambda state: state[0])
+    assert_identical(found, search_with_state(np.asarray, np.asarray))
+
+
+def test_state_may_be_a_tensorclass():
+    torch, tensordict = pytest.importorskip("torch"), pytest.importorskip("tensordict")
+
+    @tensordict.tensorclass
+    class State:
+        hashes: torch.Tensor
+
+    def unwrap(state):
+        assert state.batch_size == state.hashes.shape
+        return state.hashes.numpy()
+
+    found = search_with_state(lambda x: State(torch.tensor(x), batch_size=x.shape), unwrap)
     assert_identical(found, search_with_state(np.asarray, np.asarray))
 
 
