@@ -48,10 +48,8 @@ class _Job:
         return -math.inf if self.future.cancelled() else self.deadline
 
 
-def _program_has_failed() -> bool:
-    """Whether an exception or Ctrl-C has ended the main thread, which now waits for the others."""
-    has_traceback = hasattr(sys, "last_exc" if sys.version_info >= (3, 12) else "last_value")
-    return has_traceback and not threading.main_thread().is_alive()
+def _last_uncaught_error() -> BaseException | None:
+    return getattr(sys, "last_exc" if sys.version_info >= (3, 12) else "last_value", None)
 
 
 class Scheduler:
@@ -61,6 +59,7 @@ class Scheduler:
         self._engine = engine
         self._max_rows = max_rows
         self._is_closed = False
+        self._survived_error: BaseException | None = None  # as at an interactive prompt
         now_and_after_forks(Scheduler._start_empty, self)
 
     def _start_empty(self) -> None:
@@ -92,6 +91,8 @@ class Scheduler:
                     f"a batcher holds at most {MAX_REQUESTS:,} open requests; wait for some, or "
                     "use map, which submits them as they are needed"
                 )
+            if threading.main_thread().is_alive():
+                self._survived_error = _last_uncaught_error()
             if self._thread is None:
                 thread = threading.Thread(target=self._work, name="sbs_fast.Batcher")
                 thread.start()
@@ -125,7 +126,7 @@ class Scheduler:
                 return  # Ctrl-C cut its start short
         while True:
             try:
-                if _program_has_failed():
+                if self._program_has_failed():
                     self.close(cancel=True)
                 self._sweep()
                 if not self._admit():
@@ -136,6 +137,11 @@ class Scheduler:
             except BaseException as error:  # such as MemoryError; no future may be left hanging
                 for job in list(self._running):
                     self._settle(job, error)
+
+    def _program_has_failed(self) -> bool:
+        """Whether an exception or Ctrl-C has ended the main thread, which now waits for others."""
+        has_new_error = _last_uncaught_error() is not self._survived_error
+        return has_new_error and not threading.main_thread().is_alive()
 
     def _sweep(self) -> None:
         """End the jobs that are cancelled or out of time."""

@@ -93,9 +93,12 @@ def test_a_callback_may_submit_and_close(engine):
     assert_identical(later[0].result(PATIENCE), alone(5, mixed(5)))
 
 
-def test_a_program_that_never_closes_finishes_its_requests_and_exits():
-    code = """
-        import numpy as np, sbs_fast as sbs
+@pytest.mark.parametrize("earlier", ["", "1 / 0"])
+def test_a_program_that_never_closes_finishes_its_requests_and_exits(earlier):
+    code = f"""
+        import code, contextlib, io, numpy as np, sbs_fast as sbs
+        with contextlib.redirect_stderr(io.StringIO()):
+            code.InteractiveInterpreter().runsource({earlier!r})
         class Engine:
             prepare = release = lambda *_: None
             step = lambda self, requests, beams: [np.zeros((len(each), 3)) for each in beams]
