@@ -48,6 +48,12 @@ def checkpointing():
     return model
 
 
+def noisy_embeddings():
+    model = tiny("llama")
+    model.get_input_embeddings().neftune_noise_alpha = 5  # as the Trainer sets it
+    return model
+
+
 @pytest.mark.parametrize(
     ("make", "effect"),
     [
@@ -57,6 +63,7 @@ def checkpointing():
         (lambda: tiny("bart", **BART | {"decoder_layerdrop": 0.1}), "layerdrop"),
         (lambda: tiny("mixtral", router_jitter_noise=0.1), "jitter_noise"),
         (checkpointing, "gradient checkpointing"),
+        (noisy_embeddings, "neftune_noise_alpha"),
     ],
 )
 def test_what_training_mode_turns_on_is_named(make, effect):

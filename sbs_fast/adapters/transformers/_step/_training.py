@@ -83,7 +83,12 @@ def _effect_of_training(module: Module) -> str | None:
         if not hasattr(module, name)
     }
     rates |= {name: settings[name] for name in _rates_among(tuple(settings))}
-    return next((name for name, rate in rates.items() if type(rate) is float and rate > 0), None)
+    return next((name for name, rate in rates.items() if _is_on(name, rate)), None)
+
+
+def _is_on(name: str, rate: Any) -> bool:
+    # NEFTune's noise is often a whole number. One with "drop" in its name counts or switches.
+    return (isinstance(rate, float) or (type(rate) is int and "noise" in name)) and rate > 0
 
 
 @cache
