@@ -58,7 +58,8 @@ def _prompt_from_config(config: Mapping[str, Any], codes: Mapping[str, str]) -> 
     """
     start, last = config["decoder_start_token_id"], config.get("no_timestamps_token_id")
     languages, tasks = config.get("lang_to_id") or {}, config.get("task_to_id") or {}
-    if config.get("is_multilingual") is False:
+    starts_with_last = [1, last] in map(list, config.get("forced_decoder_ids") or ())
+    if config.get("is_multilingual") is False or (starts_with_last and not languages):
         return WhisperPrompt([start] if last is None else [start, last], [])
 
     def token_of(key: str, known: Mapping[str, int]) -> int:

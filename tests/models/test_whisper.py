@@ -31,6 +31,7 @@ MULTILINGUAL = {
 CONFIGS = {
     "published": MULTILINGUAL,
     "English only": {"is_multilingual": False, "forced_decoder_ids": [[1, NO_TIMESTAMPS]]},
+    "English only, unmarked": {"forced_decoder_ids": [[1, NO_TIMESTAMPS]]},
     "tuned for a language": MULTILINGUAL | {"language": "Spanish"},
     "tuned to translate": MULTILINGUAL | {"task": "translate"},
     "forced": MULTILINGUAL | {"forced_decoder_ids": [[1, 4], [2, TRANSLATE], [3, NO_TIMESTAMPS]]},
