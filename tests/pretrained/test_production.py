@@ -12,7 +12,8 @@ import sbs_fast as sbs
 pytest.importorskip("transformers")
 pytest.importorskip("onnx_ir")
 
-from support.pretrained import DISTILGPT2, ROOT, SMOLLM2, export_int8, run
+from support import ROOT
+from support.pretrained import DISTILGPT2, SMOLLM2, export_int8, run
 from transformers import AutoTokenizer
 
 from sbs_fast import models

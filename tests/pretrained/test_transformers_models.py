@@ -148,7 +148,7 @@ def test_whisper_matches_a_fresh_scoring_and_ignores_its_batch(whisper_and_featu
     together = sbs.stochastic_beam_search(step, 4, batch=2, seed=1, **options)
     assert_scored_right(model, features, together, starts, tolerance=1e-3)
 
-    step = model_step(model, input_features=features[1:])
+    step = model_step(model, input_features=features[1:], decoder_input_ids=starts[1:])
     alone = sbs.stochastic_beam_search(step, 4, seed=together[1].seed, **options)
     assert listed(alone) == listed(together[1])
 
