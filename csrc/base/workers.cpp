@@ -64,10 +64,13 @@ class Job {
 
 }  // namespace
 
+std::atomic<std::size_t> cpu_quota = SIZE_MAX;
+
 std::size_t usable_cpus() {
 #if defined(__linux__)
   cpu_set_t cpus;
-  if (sched_getaffinity(0, sizeof cpus, &cpus) == 0) return CPU_COUNT(&cpus);
+  if (sched_getaffinity(0, sizeof cpus, &cpus) == 0)
+    return std::min<std::size_t>(CPU_COUNT(&cpus), cpu_quota);
 #endif
   return std::max(1u, std::thread::hardware_concurrency());
 }

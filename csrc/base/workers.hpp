@@ -1,13 +1,17 @@
 // The threads of one search or one flat call.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <functional>
 #include <memory>
 
 namespace sbs {
 
-// How many CPUs this process may run on.
+// The most CPUs whose time a container gives this process.
+extern std::atomic<std::size_t> cpu_quota;
+
+// How many CPUs this process may run on, within that quota.
 std::size_t usable_cpus();
 
 // Threads start when a job first pays for them, sleep between jobs, and end with `dismiss` or the

@@ -18,6 +18,7 @@ PYBIND11_MODULE(_core, module, pybind11::mod_gil_not_used()) {
   module.attr("MAP_GUMBEL") =
       py::capsule(reinterpret_cast<void*>(kernels().map_gumbel), "MapGumbel");
   module.def("usable_cpus", usable_cpus);
+  module.def("set_cpu_quota", [](std::size_t cpus) { cpu_quota = std::max<std::size_t>(cpus, 1); });
   module.attr("MAX_THREADS") = Workers::kMaxThreads;
   module.def(
       "spread_seed",

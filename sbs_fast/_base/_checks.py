@@ -9,12 +9,17 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import _core
+from . import _cgroups
+
 MAX_DRAWS = 10**9
 MAX_INPUTS = 10**7
 MAX_LENGTH = 10**9
 HIGHEST_TOKEN = 2**31 - 2
 MAX_CHOICES = 10**8  # where one number makes us allocate a row
-MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+MEMORY = min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), _cgroups.memory_limit())
+
+_core.set_cpu_quota(math.ceil(min(_cgroups.cpu_quota(), _core.MAX_THREADS)))
 
 Checked = TypeVar("Checked")
 
@@ -116,7 +121,7 @@ def check_memory(subject: str, size: int, advice: str = "") -> None:
     """Refuse before the work starts. A system that overcommits would kill the process instead."""
     if size > MEMORY:
         needed, had = (f"{round(each / 1e9, 3):,g}" for each in (size, MEMORY))
-        raise MemoryError(f"{subject} needs {needed} GB, and this machine has {had}{advice}")
+        raise MemoryError(f"{subject} needs {needed} GB, and this process may use {had}{advice}")
 
 
 def thread_limit(value: Any) -> int:

@@ -64,7 +64,9 @@ def test_a_file_too_large_for_memory_is_refused_unread(tmp_path, monkeypatch):
     with np.load(STORED / "trie-1.npz") as arrays:
         np.savez_compressed(tmp_path / "trie.npz", **arrays, more=np.zeros(10**6))
     monkeypatch.setattr(sbs._base._checks, "MEMORY", 10**7)
-    with pytest.raises(MemoryError, match=r"trie.npz needs 0.016 GB, and this machine has 0.01$"):
+    with pytest.raises(
+        MemoryError, match=r"trie.npz needs 0.016 GB, and this process may use 0.01$"
+    ):
         sbs.Trie.load(tmp_path / "trie.npz")
     with pytest.raises(ValueError, match="holds a trie, not a sampler"):
         sbs.Sampler.load(tmp_path / "trie.npz", print)
