@@ -3,6 +3,7 @@
 
 #include <pybind11/pybind11.h>
 
+#include <atomic>
 #include <cfenv>
 #include <chrono>
 #include <limits>
@@ -15,6 +16,9 @@ class CoreCall {
  public:
   // Work shorter than this keeps the GIL, since winning it back could take far longer.
   static constexpr double kShortNanoseconds = 5e3;
+  // Beside a Python thread that computes without pause, winning it back takes 5 ms. After such a
+  // wait, this many calls of up to a millisecond keep it too.
+  static constexpr int kWaryCalls = 4096;
 
   explicit CoreCall(double nanoseconds = std::numeric_limits<double>::infinity()) {
     // torch.set_flush_denormal would move the bounds just above 0. New threads inherit this.
@@ -23,7 +27,12 @@ class CoreCall {
       changed_environment_ = std::fegetenv(&environment_) == 0;
       std::fesetenv(FE_DFL_ENV);
     }
-    if (nanoseconds > kShortNanoseconds) thread_ = PyEval_SaveThread();
+    if (nanoseconds <= kShortNanoseconds) return;
+    if (nanoseconds < 1e6 && wary_calls_ > 0) {
+      --wary_calls_;
+    } else {
+      thread_ = PyEval_SaveThread();
+    }
   }
 
   CoreCall(const CoreCall&) = delete;
@@ -57,12 +66,16 @@ class CoreCall {
   // destructor. Parking the thread is what Python itself does from 3.14 on.
   void take_gil() noexcept {
     try {
+      const auto start = std::chrono::steady_clock::now();
       PyEval_RestoreThread(thread_);
+      if (std::chrono::steady_clock::now() - start > std::chrono::milliseconds(4))
+        wary_calls_ = kWaryCalls;
     } catch (...) {
       for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
     }
   }
 
+  static inline std::atomic<int> wary_calls_ = 0;
   PyThreadState* thread_ = nullptr;
   bool changed_environment_ = false;
   std::fenv_t environment_;
