@@ -55,7 +55,7 @@ class Service:
             async for line in reader:
                 try:
                     reply = {"answers": await self.answer(line.decode().strip())}
-                except ValueError as error:  # such as a question too long for the model
+                except (ValueError, TimeoutError) as error:  # too long a question, or overload
                     reply = {"error": str(error)}
                 writer.write(json.dumps(reply).encode() + b"\n")
                 await writer.drain()

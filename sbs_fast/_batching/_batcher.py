@@ -11,9 +11,10 @@ from .._base import _checks
 from .._results._single import Hypotheses, Samples
 from .._search._beam import BeamSearch, GreedySearch
 from .._search._stochastic import StochasticBeamSearch
-from ._engine import Engine
+from ._engine import Engine, PrefillingEngine
 from ._futures import in_order, progress_bar
-from ._scheduler import MAX_REQUESTS, AnySearch, Scheduler
+from ._job import AnySearch
+from ._scheduler import MAX_REQUESTS, Scheduler
 
 
 class Batcher:
@@ -24,9 +25,14 @@ class Batcher:
     Args:
         engine: A model from `models.load`, or an `Engine` of your own.
         max_rows: The most rows in a call. A request with a larger k runs alone.
+        max_prefill_tokens: The most tokens of new prompts and sources that a call reads. A lower
+            number holds up the running requests less, and a higher one reads long inputs sooner.
+            The default is 256, or 1,024 for an engine that reads each input whole.
     """
 
-    def __init__(self, engine: Engine, *, max_rows: int = 128) -> None:
+    def __init__(
+        self, engine: Engine, *, max_rows: int = 128, max_prefill_tokens: int | None = None
+    ) -> None:
         if not isinstance(engine, Engine):
             raise TypeError(
                 "engine must have prepare, step and release, as a model from "
@@ -34,7 +40,10 @@ class Batcher:
             )
         self._engine = engine
         self._max_rows = _checks.draw_count("max_rows", max_rows)
-        self._scheduler = Scheduler(engine, self._max_rows)
+        if max_prefill_tokens is None:
+            max_prefill_tokens = 256 if isinstance(engine, PrefillingEngine) else 1024
+        budget = _checks.draw_count("max_prefill_tokens", max_prefill_tokens)
+        self._scheduler = Scheduler(engine, self._max_rows, budget)
 
     @overload
     def submit(
@@ -49,7 +58,8 @@ class Batcher:
 
         An input that the engine refuses, such as one too long for the model, raises here. The
         future can be cancelled until it is done. `timeout` seconds from now, the search is cut off
-        and gives what it has.
+        and gives what it has. The future raises `TimeoutError` if it has no token by then, or if
+        the request has waited in line so long that it could not finish.
         """
         if not isinstance(search, AnySearch):
             raise TypeError(
@@ -59,7 +69,7 @@ class Batcher:
         if search.batch is not None:
             raise ValueError("a request is one input, so its search must not have batch")
         timeout = math.inf if timeout is None else timeout
-        timeout = _checks.real("timeout", timeout, 0, math.inf, "0 or more seconds")
+        timeout = _checks.real("timeout", timeout, -math.inf, math.inf, "a number of seconds")
         request = self._engine.prepare(inputs, search.max_length)
         try:
             return self._scheduler.add(request, search, timeout)

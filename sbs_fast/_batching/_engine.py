@@ -12,6 +12,8 @@ class Engine(Protocol):
 
     A request is whatever `prepare` returns, and holds that input's cache. If it has a `len`, that
     is how many tokens its first step reads, so that not too many long ones start at once.
+
+    An engine that can read a long input in pieces may add the methods `unread` and `prefill`.
     """
 
     def prepare(self, inputs: Any, max_length: int, /) -> Any:
@@ -30,3 +32,14 @@ class Engine(Protocol):
 
     def release(self, request: Any, /) -> None:
         """Free what a request holds. It is called once, however the request ends."""
+
+
+@runtime_checkable
+class PrefillingEngine(Protocol):
+    """The optional methods of an `Engine`. They are called only before a request's first step."""
+
+    def unread(self, request: Any, /) -> int:
+        """Return how many tokens of its input the request's first step would have to read."""
+
+    def prefill(self, request: Any, tokens: int, /) -> None:
+        """Read about so many of those tokens, and at least one. There are more than that left."""

@@ -7,45 +7,23 @@ import operator
 import sys
 import threading
 import time
-from collections import OrderedDict
+from collections.abc import Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass
+from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from .._base._forks import now_and_after_forks
 from .._base._locks import holding
 from .._search import _search
-from .._search._beam import BeamSearch, GreedySearch
 from .._search._step import Beams
-from .._search._stochastic import StochasticBeamSearch
-from ._engine import Engine
-
-AnySearch: TypeAlias = BeamSearch | GreedySearch | StochasticBeamSearch
+from ._engine import Engine, PrefillingEngine
+from ._job import AnySearch, Job
+from ._policy import WaitingLine, share_budget
 
 MAX_REQUESTS = 10**6  # that are open at once
 
-# Reading more new input in one call would hold up the running requests, and their timeouts.
-_MAX_NEW_TOKENS = 1024
-
-
-@dataclass(eq=False)
-class _Job:
-    search: AnySearch
-    request: Any
-    new_tokens: int
-    deadline: float
-    future: Future[Any]  # pending until it is settled, so that it can be cancelled at any time
-
-    def beams(self) -> Beams | None:
-        """None once the search is done, which its owner can bring about at any moment."""
-        try:
-            return self.search.beams
-        except RuntimeError:
-            return None
-
-    def due_time(self) -> float:
-        return -math.inf if self.future.cancelled() else self.deadline
+_SHED = "the batcher is overloaded: this request has waited too long to finish within its timeout"
 
 
 def _last_uncaught_error() -> BaseException | None:
@@ -55,18 +33,20 @@ def _last_uncaught_error() -> BaseException | None:
 class Scheduler:
     """Its thread starts with the first request, and ends when none is left."""
 
-    def __init__(self, engine: Engine, max_rows: int) -> None:
+    def __init__(self, engine: Engine, max_rows: int, max_prefill_tokens: int) -> None:
         self._engine = engine
+        self._prefilling = engine if isinstance(engine, PrefillingEngine) else None
         self._max_rows = max_rows
+        self._max_prefill_tokens = max_prefill_tokens
         self._is_closed = False
         self._survived_error: BaseException | None = None  # as at an interactive prompt
         now_and_after_forks(Scheduler._start_empty, self)
 
     def _start_empty(self) -> None:
-        self._running: dict[_Job, None] = {}  # oldest first; the thread's own
+        self._running: dict[Job, None] = {}  # oldest first; the thread's own
         self._lock = threading.Lock()  # guards the rest, and is never held in a user's code
-        self._open: dict[int, _Job] = {}  # by the id of the search
-        self._waiting: OrderedDict[_Job, None] = OrderedDict()
+        self._open: dict[int, Job] = {}  # by the id of the search
+        self._waiting = WaitingLine(self._max_rows)
         # A heap of when to look at which open job. An entry may outlive its job, and keeps no
         # result alive.
         self._alarms: list[tuple[float, int]] = []
@@ -78,9 +58,7 @@ class Scheduler:
         return self._is_closed
 
     def add(self, request: Any, search: AnySearch, timeout: float) -> Future[Any]:
-        job = _Job(
-            search, request, operator.length_hint(request), time.monotonic() + timeout, Future()
-        )
+        job = Job(search, request, time.monotonic() + timeout, Future())
         key = id(search)
         job.future.add_done_callback(partial(self._notice_cancelling, key))
         with holding(self._lock):
@@ -102,7 +80,7 @@ class Scheduler:
             if timeout < math.inf:
                 heapq.heappush(self._alarms, (job.deadline, key))
             self._open[key] = job
-            self._waiting[job] = None
+            self._waiting.add(job)
         return job.future
 
     def close(self, cancel: bool) -> None:
@@ -131,7 +109,7 @@ class Scheduler:
                 self._sweep()
                 if not self._admit():
                     return
-                self._step(self._next_call())
+                self._step(self._next_call(self._prefill()))
                 for job in [job for job in self._running if job.search.done]:
                     self._settle(job)
             except BaseException as error:  # such as MemoryError; no future may be left hanging
@@ -151,7 +129,7 @@ class Scheduler:
             while self._alarms and self._alarms[0][0] <= now:
                 job = self._open.get(heapq.heappop(self._alarms)[1])
                 if job is not None and job.due_time() <= now:
-                    self._waiting.pop(job, None)
+                    self._waiting.discard(job)
                     ended.add(job)
             if len(self._alarms) > 2 * len(self._open):  # most are for jobs that are done
                 self._alarms = sorted((job.due_time(), key) for key, job in self._open.items())
@@ -159,40 +137,53 @@ class Scheduler:
             self._settle(job)
 
     def _admit(self) -> bool:
-        """Start the waiting jobs that fit, and say whether any is running."""
-        load, new_tokens = sum(map(self._expected_rows, self._running)), 0
+        """Start the waiting jobs that fit, and say whether there is any work left."""
         with self._lock:
-            while self._waiting and new_tokens < _MAX_NEW_TOKENS:
-                job = next(iter(self._waiting))
-                if load > 0 and load + job.search.k > self._max_rows:
-                    break
-                self._running[job] = self._waiting.pop(job)
-                load += job.search.k
-                new_tokens += job.new_tokens
-            if not self._running:
+            started, shed = self._waiting.admit(self._running, time.monotonic())
+            self._running |= dict.fromkeys(started)
+            if not self._running and not shed:
                 self._thread = None
                 self._thread_ended.set()
-            return bool(self._running)
+                return False
+        for job in shed:
+            self._settle(job, TimeoutError(_SHED))
+        return True
 
-    def _expected_rows(self, job: _Job) -> int:
-        """A beam fills at its first step, and a sample's empties as its sequences end."""
-        beams = job.beams()
-        if beams is None:
-            return 0
-        return job.search.k if beams.depth == 0 or job.search.k > self._max_rows else len(beams)
+    def _prefill(self) -> set[Job]:
+        """Spend this call's budget on new inputs, and return the jobs that must wait for more."""
+        unread, count = {}, self._prefilling.unread if self._prefilling else operator.length_hint
+        for job in [job for job in self._running if not job.is_prefilled]:
+            with self._failing_alone(job):
+                unread[job] = count(job.request)
+        behind = set()
+        for job, share in share_budget(unread, self._max_prefill_tokens).items():
+            # A step reads all that is left. Any share lets in a request that cannot be divided.
+            if share < unread[job] and (self._prefilling or share == 0):
+                behind.add(job)
+            if self._prefilling and 0 < share < unread[job]:
+                with self._failing_alone(job):
+                    self._prefilling.prefill(job.request, share)
+        return behind
 
-    def _next_call(self) -> dict[_Job, Beams]:
+    @contextmanager
+    def _failing_alone(self, job: Job) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self._settle(job, error)
+
+    def _next_call(self, behind: set[Job]) -> dict[Job, Beams]:
         """The oldest jobs whose rows fit. One that has grown may have to sit this call out."""
-        call: dict[_Job, Beams] = {}
+        call: dict[Job, Beams] = {}
         rows = 0
         for job in self._running:
-            beams = job.beams()
+            beams = None if job in behind else job.beams()
             if beams is not None and (not call or rows + len(beams) <= self._max_rows):
-                call[job] = beams
+                call[job], job.is_prefilled = beams, True
                 rows += len(beams)
         return call
 
-    def _step(self, call: dict[_Job, Beams]) -> None:
+    def _step(self, call: dict[Job, Beams]) -> None:
         if not call:
             return
         failure = None
@@ -207,6 +198,7 @@ class Scheduler:
                 try:
                     if output is not ...:
                         job.search.advance(output)
+                        job.steps += 1
                 except BaseException as error:
                     self._settle(job, None if job.search.done else error)
         elif len(call) == 1:
@@ -215,12 +207,16 @@ class Scheduler:
             for job, beams in call.items():
                 self._step({job: beams})
 
-    def _settle(self, job: _Job, failure: BaseException | None = None) -> None:
+    def _settle(self, job: Job, failure: BaseException | None = None) -> None:
         self._running.pop(job, None)
         result = None
         try:
             self._engine.release(job.request)
             if failure is None and not job.future.cancelled():
+                if job.steps:
+                    self._waiting.record_service(job, time.monotonic())
+                elif not job.search.done:
+                    raise TimeoutError("the request's time ran out before its first token")
                 job.search.cut_off()
                 result = job.search.result()
         except BaseException as error:

@@ -110,7 +110,7 @@ def test_misuse_is_refused_at_once(engine):
         with pytest.raises(ValueError, match="must not have batch"):
             batcher.submit(1, sbs.BeamSearch(2, max_length=3, batch=1))
         with pytest.raises(ValueError, match="timeout"):
-            batcher.submit(1, mixed(3), timeout=-1)
+            batcher.submit(1, mixed(3), timeout=float("nan"))
         future = batcher.submit(1, search := mixed(3))
         for _ in "while it runs", "once it is done":
             with pytest.raises(ValueError, match="a new one for each request"):

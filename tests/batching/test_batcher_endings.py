@@ -24,8 +24,8 @@ import sbs_fast as sbs
 def test_a_timeout_gives_what_the_search_has(engine):
     with sbs.Batcher(engine, max_rows=2) as batcher:
         running = batcher.submit(1, endless(), timeout=0.5)
-        waiting = batcher.submit(1, endless(), timeout=0.01).result(PATIENCE)
-    assert (waiting.lengths.tolist(), waiting.finished.tolist()) == ([0], [False])
+        waiting = batcher.submit(1, endless(), timeout=0.01)
+    assert "before its first token" in str(waiting.exception(0))
     depth = int(running.result(0).lengths[0])
     assert depth > 0
     assert_identical(running.result(0), alone(1, sbs.BeamSearch(2, max_length=depth)))
@@ -201,5 +201,5 @@ def test_a_request_that_is_never_ready_holds_up_no_other_and_times_out(engine):
     with sbs.Batcher(engine) as batcher:
         stuck, late = (batcher.submit(7, endless(), timeout=each) for each in (None, 0.05))
         assert_identical(batcher.submit(3, mixed(3)).result(PATIENCE), alone(3, mixed(3)))
-        assert late.result(PATIENCE).lengths.tolist() == [0]
+        assert isinstance(late.exception(PATIENCE), TimeoutError)
         assert stuck.cancel()
