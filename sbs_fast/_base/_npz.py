@@ -81,11 +81,11 @@ def _create_like(old: Path, path: str, flags: int) -> int:
     if not old.exists():
         return os.open(path, flags, 0o666)
     descriptor = os.open(path, flags, 0o600)
-    copy_permissions(old, Path(path))
+    _copy_permissions(old, Path(path))
     return descriptor
 
 
-def copy_permissions(old: Path, new: Path) -> None:
+def _copy_permissions(old: Path, new: Path) -> None:
     """Give `new` the owner, group and mode of `old`, as far as this user may."""
     status = old.stat()
     for owner, group in (-1, status.st_gid), (status.st_uid, -1):

@@ -1,7 +1,6 @@
 """The steps of an export."""
 
 import os
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,10 +11,10 @@ import transformers as hf
 from tqdm.auto import tqdm
 from transformers.utils.hub import has_file
 
-from .._base._npz import copy_permissions
 from ..models import _folder
 from ._blueprint import Blueprint
 from ._families import load_checkpoint, read_blueprint
+from ._new_folder import new_folder
 from ._smoothing import recording_peaks, smooth
 from ._stages import build_graph, build_probe
 from ._trial import CALIBRATION_TEXTS, CHECK_TEXTS, mean_divergence, trial_inputs
@@ -61,24 +60,15 @@ def export(
         FileExistsError: `out` exists and is not an empty folder.
     """
     name, out = os.fspath(name), Path(out).resolve()
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise FileExistsError(f"{out} exists; remove it, or export to another folder")
-    with tqdm(desc="loading", total=1, disable=not progress, unit="step") as bar:
+    # The folder comes first, so that a place that cannot be written fails before any work.
+    with (
+        new_folder(out, last="model.json") as draft,
+        tqdm(desc="loading", total=1, disable=not progress, unit="step") as bar,
+    ):
         model = load_checkpoint(name)
         blueprint = read_blueprint(model)
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=f".{out.name}-", dir=out.parent) as scratch:
-            draft = Path(scratch, "model")
-            draft.mkdir()
-            kl = _write_checked(
-                model, blueprint, _save_tokenizer(name, model, draft), draft, int8, bar
-            )
-            for path in draft.iterdir():
-                with path.open("rb") as file:
-                    os.fsync(file.fileno())
-            if out.exists():
-                copy_permissions(out, draft)
-            draft.rename(out)
+        _save_configs(name, model, draft)
+        kl = _write_checked(model, blueprint, _save_tokenizer(name, model, draft), draft, int8, bar)
     settled = _SETTLED | ({"forced_bos_token_id"} if blueprint.encoder else set())
     settings = model.generation_config.to_diff_dict()
     return Report(kl, {key: value for key, value in settings.items() if key not in settled})

@@ -185,6 +185,6 @@ def test_the_command(tmp_path):
     manifest = (tmp_path / "a/b/model.json").read_text()
     assert json.loads(manifest)["model"]["int8"]
     second = command()
-    assert second.returncode == 1 and "exists; remove it" in second.stderr
+    assert second.returncode == 1 and "remove it" in second.stderr
     assert "Traceback" not in second.stderr
     assert (tmp_path / "a/b/model.json").read_text() == manifest
