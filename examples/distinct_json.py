@@ -1,6 +1,6 @@
 """Eight distinct JSON objects. Distinct tokens are not enough, since many spell the same object.
 
-It needs the extras llguidance, onnxruntime and tokenizers, and no torch.
+It needs the extras llguidance and tokenizers, and no torch.
 
     python -m sbs_fast export HuggingFaceTB/SmolLM2-135M-Instruct smollm2-int8 --int8
     python examples/distinct_json.py smollm2-int8

@@ -1,7 +1,7 @@
 """Minimum-Bayes-risk translation: of distinct samples, take the one most like the others.
 
 A sample without replacement spends no draw on a repeat, and its weights keep the average right.
-It needs `pip install ".[onnxruntime,tokenizers]"`, and no torch.
+It needs `pip install ".[tokenizers]"`, and no torch.
 
     python -m sbs_fast export google-t5/t5-small t5-int8 --int8
     python examples/minimum_risk.py t5-int8

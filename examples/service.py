@@ -2,7 +2,7 @@
 
 Each line that a client sends is a question, and gets distinct answers as JSON. The program serves
 a few clients of its own on the loopback address, and ends.
-It needs `pip install ".[onnxruntime,tokenizers]"`, and no torch.
+It needs `pip install ".[tokenizers]"`, and no torch.
 
     python -m sbs_fast export HuggingFaceTB/SmolLM2-135M-Instruct smollm2-int8 --int8
     python examples/service.py smollm2-int8

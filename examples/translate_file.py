@@ -1,6 +1,6 @@
 """Translate a text file, keeping its lines.
 
-It needs `pip install ".[onnxruntime,tokenizers,progress]"`, and no torch.
+It needs `pip install ".[tokenizers,progress]"`, and no torch.
 
     python -m sbs_fast export google-t5/t5-small t5-int8 --int8
     python examples/translate_file.py t5-int8 english.txt > german.txt

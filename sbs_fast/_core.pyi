@@ -37,6 +37,7 @@ class _Leaf(TypedDict):
 MAP_GUMBEL: object
 MAX_THREADS: int
 NOISE_VERSION: int
+SIMD_SETTING: str
 
 def instruction_set() -> str: ...
 def instruction_sets() -> list[str]: ...

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <cstdlib>
 #include <memory>
 
@@ -48,5 +49,12 @@ class Buffer {
   Memory<T> data_;
   std::size_t capacity_ = 0;
 };
+
+// Room that starts on a cache line.
+template <class T>
+T* aligned_room(Buffer<T>& buffer, std::size_t count) {
+  T* const memory = buffer.room_for(count + 64 / sizeof(T));
+  return memory + -reinterpret_cast<std::uintptr_t>(memory) % 64 / sizeof(T);
+}
 
 }  // namespace sbs

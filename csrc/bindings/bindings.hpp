@@ -65,7 +65,6 @@ py::class_<Types...> bind_class(py::module_& module, const char* name) {
 
 // These run once, at import, so they need not be optimised for speed.
 [[gnu::cold]] void bind_adaptive_rounds(py::module_&);
-[[gnu::cold]] void bind_attention(py::module_&);
 [[gnu::cold]] void bind_estimates(py::module_&);
 [[gnu::cold]] void bind_flat(py::module_&);
 [[gnu::cold]] void bind_inputs(py::module_&);
@@ -74,6 +73,7 @@ py::class_<Types...> bind_class(py::module_& module, const char* name) {
 [[gnu::cold]] void bind_results(py::module_&);
 [[gnu::cold]] void bind_rounds(py::module_&);
 [[gnu::cold]] void bind_search(py::module_&);
+[[gnu::cold]] void bind_transformer(py::module_&);
 [[gnu::cold]] void bind_trie(py::module_&);
 
 }  // namespace sbs

@@ -1,11 +1,13 @@
 #include "base/workers.hpp"
 #include "bindings/bindings.hpp"
+#include "simd/instruction_sets.hpp"
 #include "simd/noise.hpp"
 #include "simd/search/dispatch.hpp"
 
 PYBIND11_MODULE(_core, module, pybind11::mod_gil_not_used()) {
   using namespace sbs;
   choose_kernels();
+  module.attr("SIMD_SETTING") = simd_setting();
   import_numpy();
 
   module.def("instruction_set", [] { return kernels().name; });

@@ -8,15 +8,13 @@ namespace sbs {
 
 AttentionPlan::AttentionPlan(std::span<const Part> parts, const SlotPool& pool,
                              std::size_t rows_per_group, std::span<const float> frequencies)
-    : read_pool(&pool) {
-  for (const auto& [own, source] : parts) {
-    if (!own || &(source ? source : own)->pool() != &pool || (source && source->list().empty())) {
-      throw std::invalid_argument("the slots to read must be some of this attention's");
-    }
-    owns_rows &= &own->pool() == &pool;
-    const std::span<const Slot> list = own->list();
-    for (std::size_t first = 0; first < list.size(); first += rows_per_group) {
-      add_group(*own, list.subspan(first, std::min(rows_per_group, list.size() - first)), source);
+    : pool_(pool) {
+  for (const auto& [slots, is_prefill] : parts) {
+    if (&slots->pool() != &pool) throw std::invalid_argument("the slots are another model's");
+    const std::span<const Slot> list = slots->list();
+    if (is_prefill && !list.empty()) add_prefill(list);
+    for (std::size_t first = 0; !is_prefill && first < list.size(); first += rows_per_group) {
+      add_group(list.subspan(first, std::min(rows_per_group, list.size() - first)));
     }
   }
   const std::size_t half = frequencies.size();
@@ -30,37 +28,42 @@ AttentionPlan::AttentionPlan(std::span<const Part> parts, const SlotPool& pool,
   }
 }
 
-void AttentionPlan::add_group(const KvSlots& owner, std::span<const Slot> own,
-                              const KvSlots* source) {
-  Slot fork = source ? source->list().back() : own.front();
-  if (!source) {
-    for (const Slot slot : own) fork = common_ancestor(fork, slot);
+void AttentionPlan::add_prefill(std::span<const Slot> slots) {
+  prefills.push_back({rows.size(), slots.size(), add_path(kNoSlot, slots.back())});
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    if (i > 0 && pool_.parent(slots[i]) != slots[i - 1])
+      throw std::invalid_argument("each row of a prefill follows the one before");
+    rows.push_back({pool_.memory(slots[i]), pool_.position(slots[i])});
   }
-  // A source's groups all have one trunk.
+}
+
+void AttentionPlan::add_group(std::span<const Slot> slots) {
+  Slot fork = slots.front();
+  for (const Slot slot : slots) fork = common_ancestor(fork, slot);
+  // The groups of a wide search often have one trunk.
   const bool is_same_trunk =
       !groups.empty() && fork != kNoSlot && groups.back().trunk.length > 0 &&
-      paths[groups.back().trunk.start + groups.back().trunk.length - 1] == read_pool->memory(fork);
+      paths[groups.back().trunk.start + groups.back().trunk.length - 1] == pool_.memory(fork);
   const Stretch trunk = is_same_trunk ? groups.back().trunk : add_path(kNoSlot, fork);
-  groups.push_back({rows.size(), own.size(), trunk});
-  for (const Slot slot : own) {
-    Row& row = rows.emplace_back(Row{owner.pool().memory(slot), owner.pool().position(slot)});
-    if (!source) row.tail = add_path(fork, slot);
-    reads += trunk.length + row.tail.length;
+  groups.push_back({rows.size(), slots.size(), trunk});
+  for (const Slot slot : slots) {
+    rows.push_back({pool_.memory(slot), pool_.position(slot), add_path(fork, slot)});
+    reads += trunk.length + rows.back().tail.length + 32;
   }
 }
 
 Slot AttentionPlan::common_ancestor(Slot a, Slot b) const {
   while (a != b) {
     if (a == kNoSlot || b == kNoSlot) return kNoSlot;
-    Slot& deeper = read_pool->position(a) > read_pool->position(b) ? a : b;
-    deeper = read_pool->parent(deeper);
+    Slot& deeper = pool_.position(a) > pool_.position(b) ? a : b;
+    deeper = pool_.parent(deeper);
   }
   return a;
 }
 
 AttentionPlan::Stretch AttentionPlan::add_path(Slot after, Slot end) {
   const std::size_t start = paths.size();
-  for (; end != after; end = read_pool->parent(end)) paths.push_back(read_pool->memory(end));
+  for (; end != after; end = pool_.parent(end)) paths.push_back(pool_.memory(end));
   std::reverse(paths.begin() + start, paths.end());
   return {start, paths.size() - start};
 }

@@ -9,8 +9,9 @@ struct AttentionPlan {
   // Rows that are likely to have ancestors in common, such as a request's.
   struct Part {
     const KvSlots* rows;
-    // Each row reads the path to the last of these. If null, it reads the path to itself.
-    const KvSlots* source = nullptr;
+    // Whether the rows are consecutive tokens of a prompt, for flash attention. It sums
+    // in another order, so a token must be of the same kind in every call that could read it.
+    bool is_prefill = false;
   };
 
   // A stretch of `paths`.
@@ -30,9 +31,15 @@ struct AttentionPlan {
     Stretch trunk;
   };
 
+  // Consecutive tokens of a prompt, with the path to the last of them.
+  struct Prefill {
+    std::size_t first_row, rows;
+    Stretch path;
+  };
+
   // `frequencies` are those of a rotary embedding, or empty. The slots must stay held while the
   // plan is in use.
-  AttentionPlan(std::span<const Part>, const SlotPool& read_pool, std::size_t rows_per_group,
+  AttentionPlan(std::span<const Part>, const SlotPool&, std::size_t rows_per_group,
                 std::span<const float> frequencies);
 
   // A row's cosines, then its sines; null without a rotary embedding.
@@ -40,18 +47,20 @@ struct AttentionPlan {
     return rotations.empty() ? nullptr : &rotations[row * (rotations.size() / rows.size())];
   }
 
-  const SlotPool* read_pool;
-  bool owns_rows = true;  // whether the rows' own slots are in that pool too
   std::vector<Row> rows;
   std::vector<Group> groups;
+  std::vector<Prefill> prefills;
   std::vector<const std::byte*> paths;  // slots' memory, each stretch from the root down
   std::vector<float> rotations;
-  std::size_t reads = 0;  // of a slot by a row
+  std::size_t reads = 0;  // of a slot by a group's row, with 32 for the row's other work
 
  private:
-  void add_group(const KvSlots& owner, std::span<const Slot> own, const KvSlots* source);
+  void add_prefill(std::span<const Slot>);
+  void add_group(std::span<const Slot>);
   Slot common_ancestor(Slot a, Slot b) const;
   Stretch add_path(Slot after, Slot end);
+
+  const SlotPool& pool_;
 };
 
 }  // namespace sbs

@@ -7,7 +7,22 @@ namespace sbs {
 
 std::size_t SlotPool::in_use() const {
   const std::lock_guard lock(mutex_);
-  return nodes_.size() - vacant_.size();
+  return in_use_;
+}
+
+std::size_t SlotPool::vacant() const {
+  const std::lock_guard lock(mutex_);
+  return vacant_.size();
+}
+
+void SlotPool::trim() {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::size_t> counts(blocks_.size());
+  for (const Slot slot : vacant_) {
+    if (++counts[slot / kBlock] == kBlock) blocks_[slot / kBlock].reset();
+  }
+  std::erase_if(vacant_, [&](Slot slot) { return !blocks_[slot / kBlock]; });
+  std::ranges::make_heap(vacant_, std::greater{});
 }
 
 Slot SlotPool::add(Slot parent) {
@@ -18,19 +33,22 @@ Slot SlotPool::add(Slot parent) {
   vacant_.pop_back();
   nodes_[slot] = {parent, parent == kNoSlot ? 0 : position(parent) + 1, 1};
   if (parent != kNoSlot) ++nodes_[parent].holders;
+  ++in_use_;
   return slot;
 }
 
 void SlotPool::grow() {
-  const std::size_t first = nodes_.size(), size = first + kBlock;
-  if (size >= kNoSlot) throw std::length_error("a model holds at most 2**32 - 1 tokens");
-  if (size > vacant_.capacity()) {  // so that releasing never allocates
-    nodes_.reserve(2 * size);
-    vacant_.reserve(2 * size);
+  const std::size_t block = std::find(blocks_.begin(), blocks_.end(), nullptr) - blocks_.begin();
+  const std::size_t first = block * kBlock, end = first + kBlock;
+  if (end >= kNoSlot) throw std::length_error("a model holds at most 2**32 - 1 tokens");
+  if (end > vacant_.capacity()) {  // so that releasing never allocates
+    nodes_.reserve(2 * end);
+    vacant_.reserve(2 * end);
   }
-  blocks_.push_back(std::make_unique_for_overwrite<CacheLine[]>(kBlock * slot_bytes() / 64));
-  nodes_.resize(size);
-  for (std::size_t slot = first; slot < size; ++slot) vacant_.push_back(static_cast<Slot>(slot));
+  if (block == blocks_.size()) blocks_.emplace_back();
+  nodes_.resize(blocks_.size() * kBlock);
+  blocks_[block] = allocate<CacheLine>(kBlock * slot_bytes() / 64);
+  for (std::size_t slot = first; slot < end; ++slot) vacant_.push_back(static_cast<Slot>(slot));
 }
 
 void SlotPool::hold(std::span<const Slot> slots) {
@@ -42,6 +60,7 @@ void SlotPool::release(std::span<const Slot> slots) noexcept {
   const std::lock_guard lock(mutex_);
   for (Slot slot : slots) {
     for (; slot != kNoSlot && --nodes_[slot].holders == 0; slot = parent(slot)) {
+      --in_use_;
       vacant_.push_back(slot);
       std::ranges::push_heap(vacant_, std::greater{});
     }

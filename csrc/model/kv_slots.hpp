@@ -7,6 +7,8 @@
 #include <span>
 #include <vector>
 
+#include "base/buffer.hpp"
+
 namespace sbs {
 
 using Slot = std::uint32_t;
@@ -23,6 +25,9 @@ class SlotPool {
   std::size_t plane_stride() const { return kBlock * part_bytes_; }
   std::size_t slot_bytes() const { return planes_ * part_bytes_; }
   std::size_t in_use() const;
+  std::size_t vacant() const;
+  // Frees the blocks in which every slot is vacant.
+  void trim();
 
   Slot parent(Slot slot) const { return nodes_[slot].parent; }
   std::uint32_t position(Slot slot) const { return nodes_[slot].position; }
@@ -52,7 +57,8 @@ class SlotPool {
   mutable std::mutex mutex_;  // guards the holders, the vacant slots and growth
   std::vector<Node> nodes_;
   std::vector<Slot> vacant_;  // a heap with the lowest first, which keeps a prompt together
-  std::vector<std::unique_ptr<CacheLine[]>> blocks_;
+  std::vector<Memory<CacheLine>> blocks_;  // null once freed
+  std::size_t in_use_ = 0;
 };
 
 // Holds a list of slots, and through them their ancestors.

@@ -1,7 +1,11 @@
 #include "simd/instruction_sets.hpp"
 
+#include <cstdlib>
+
 #if defined(__x86_64__)
 #include <cpuid.h>
+#elif defined(__linux__)
+#include <sys/auxv.h>
 #endif
 
 namespace sbs {
@@ -17,10 +21,29 @@ bool cpu_runs(std::string_view name) {
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
                       __builtin_cpu_supports("avx512cd") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+  if (name == "avx512vnni") return avx512 && __builtin_cpu_supports("avx512vnni");
+  if (name == "avxvnni")
+    return avx2 && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & bit_AVXVNNI);
   return name == "sse2" || (name == "avx2" && avx2) || (name == "avx512" && avx512);
+#elif defined(__linux__)
+  return name == "neon" || (name == "neondot" && (getauxval(AT_HWCAP) & HWCAP_ASIMDDP));
 #else
-  return name == "neon";
+  return name == "neon" || name == "neondot";  // as all of Apple's CPUs do
 #endif
+}
+
+const std::string& simd_setting() {
+  static const char* const variable = std::getenv("SBS_FAST_SIMD");
+  static const std::string setting = variable ? variable : "";
+  return setting;
+}
+
+std::string without_dot_products(const std::string& name) {
+  if (!cpu_runs(name)) return name;  // so that choosing it fails
+  return name == "avx512vnni" ? "avx512"
+         : name == "avxvnni"  ? "avx2"
+         : name == "neondot"  ? "neon"
+                              : name;
 }
 
 }  // namespace sbs

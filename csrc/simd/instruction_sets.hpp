@@ -10,6 +10,12 @@ namespace sbs {
 
 bool cpu_runs(std::string_view instruction_set);
 
+// SBS_FAST_SIMD as it was at the first call, or empty.
+const std::string& simd_setting();
+
+// Some instruction sets only add int8 dot products to another, which serves every other kernel.
+std::string without_dot_products(const std::string& instruction_set);
+
 // The tables that this CPU runs, in the order given.
 template <class Table, class... Others>
 std::vector<const Table*> supported_tables(const Table& first, const Others&... others) {

@@ -1,7 +1,9 @@
 import threading
 from contextlib import AbstractContextManager
 
-def holding(lock: threading.Lock | threading.RLock) -> AbstractContextManager[None, None]: ...
+def holding(
+    lock: threading.Lock | threading.RLock, waits: bool = True
+) -> AbstractContextManager[bool, None]: ...
 
 class NonBlockingLock:
     lock: threading.Lock

@@ -16,7 +16,7 @@ cdef class Hold:
     cdef object lock  # None unless it is held
 
     def __enter__(self):
-        pass
+        return self.lock is not None
 
     def __exit__(self, kind, error, trace):
         self.end()
@@ -30,11 +30,11 @@ cdef class Hold:
             lock.release()
 
 
-def holding(lock):
-    """Wait for a lock. Use it as `with holding(lock):`."""
+def holding(lock, waits=True):
+    """Take a lock. Use it as `with holding(lock):`, which gives whether the lock is held."""
     cdef Hold hold = Hold.__new__(Hold)
-    lock.acquire()
-    hold.lock = lock
+    if lock.acquire(waits):
+        hold.lock = lock
     return hold
 
 

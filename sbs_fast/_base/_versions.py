@@ -6,7 +6,6 @@ import re
 
 OLDEST = {
     "llguidance": "0.7.22",
-    "onnx_ir": "0.1.9",
     "onnxruntime": "1.19",
     "torch": "2.13",
     "transformers": "5.24",  # before it, a repetition penalty read an input's padding

@@ -8,12 +8,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m sbs_fast")
     command = parser.add_subparsers(required=True, metavar="export").add_parser(
         "export",
-        help="export a transformers checkpoint for ONNX Runtime",
+        help="export a transformers checkpoint for fast decoding",
         description="Export a transformers checkpoint for sbs_fast.models.load.",
     )
     command.add_argument("name", metavar="NAME_OR_FOLDER", help="the checkpoint")
     command.add_argument("out", metavar="OUT", help="the folder to make")
-    command.add_argument("--int8", action="store_true", help="quantise the products, for speed")
+    command.add_argument("--int8", action="store_true", help="quantise the weights, for speed")
     arguments = parser.parse_args()
     try:
         from ..export import export

@@ -1,11 +1,9 @@
 """Exports a transformers checkpoint to a folder that `models.load` opens."""
 
 from .._base._versions import require
-from ..models._telemetry import turn_off_telemetry
 
-turn_off_telemetry()
 try:
-    require("torch", "transformers", "onnxruntime", "onnx_ir")
+    require("torch", "transformers")
     from ._export import Report, export
 except ModuleNotFoundError as error:
     message = f"exporting needs {error.name}; install sbs_fast with its export extra"

@@ -5,21 +5,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-import onnx_ir as ir
 import transformers as hf
 from tqdm.auto import tqdm
 from transformers.utils.hub import has_file
 
-from ..models import _folder
-from ._blueprint import Blueprint
+from ..models._blueprint import Blueprint
+from ..models._folder import MANIFEST, write_folder
+from ..models._precision import narrow, quantize, tie
 from ._families import load_checkpoint, read_blueprint
 from ._new_folder import new_folder
 from ._smoothing import recording_peaks, smooth
-from ._stages import build_graph, build_probe
 from ._trial import CALIBRATION_TEXTS, CHECK_TEXTS, mean_divergence, trial_inputs
 
-# Rounding in float32 measures under 1e-8, so more means that the graph computes something else.
+# Rounding in float32 measures under 1e-8, so more means that the folder computes something else.
 _MAX_FLOAT32_KL = 1e-6
 _MAX_INT8_KL = 0.25
 # Entries of a generation config that the folder holds, or that change no result.
@@ -62,7 +60,7 @@ def export(
     name, out = os.fspath(name), Path(out).resolve()
     # The folder comes first, so that a place that cannot be written fails before any work.
     with (
-        new_folder(out, last="model.json") as draft,
+        new_folder(out, last=MANIFEST) as draft,
         tqdm(desc="loading", total=1, disable=not progress, unit="step") as bar,
     ):
         model = load_checkpoint(name)
@@ -86,11 +84,14 @@ def _write_checked(
 
     def write_and_compare(kind: str, inputs: list[Any]) -> float:
         bar.set_description(f"writing {kind}")
-        _write(blueprint, draft)
+        write_folder(draft, blueprint)
         bar.update()
         bar.set_description(f"checking {kind}")
         return mean_divergence(model, draft, inputs, bar.update)
 
+    tie(blueprint)
+    if not int8:
+        narrow(blueprint)
     # Always in float32 first, since int8's own error would hide a small mistake.
     with recording_peaks(blueprint) as peaks:
         kl = write_and_compare("float32", first)
@@ -101,8 +102,8 @@ def _write_checked(
         )
     if not int8:
         return kl
-    for stack in blueprint.stacks:
-        smooth(stack, peaks)
+    smooth(blueprint, peaks)
+    quantize(blueprint)
     blueprint.manifest = replace(blueprint.manifest, int8=True)
     kl = write_and_compare("int8", second)
     if not kl <= _MAX_INT8_KL:
@@ -110,18 +111,10 @@ def _write_checked(
     return kl
 
 
-def _write(blueprint: Blueprint, folder: Path) -> None:
-    ir.save(build_graph(blueprint), folder / _folder.GRAPH, external_data=_folder.WEIGHTS)
-    ir.save(build_probe(), folder / _folder.PROBE)
-    tables: dict[str, Any] = dict(blueprint.tables)
-    if np.array_equal(tables.get("encoder_tokens", ()), tables["decoder_tokens"]):
-        del tables["encoder_tokens"]
-    for key, table in tables.items():
-        fits_half = np.abs(table).max() <= np.finfo(np.float16).max
-        if blueprint.manifest.int8 and key.endswith("_tokens") and fits_half:
-            tables[key] = table.astype(np.float16)
-    np.savez(folder / _folder.TABLES, **tables)
-    _folder.write_manifest(folder, blueprint.manifest)
+def _save_configs(name: str, model: Any, folder: Path) -> None:
+    config = hf.AutoConfig.from_pretrained(name, trust_remote_code=False)  # with its own dtype
+    config.to_json_file(folder / "config.json")
+    model.generation_config.to_json_file(folder / "generation_config.json")
 
 
 def _save_tokenizer(name: str, model: Any, folder: Path) -> Any:

@@ -7,8 +7,17 @@ from typing import Any, NamedTuple
 import torch
 import transformers as hf
 
-from ..models._folder import MANIFEST, AttentionShape
-from ._blueprint import Array, Attention, Blueprint, Convolutions, FeedForward, Linear, Stack
+from ..models._blueprint import (
+    Array,
+    Attention,
+    AttentionShape,
+    Blueprint,
+    Convolution,
+    FeedForward,
+    Linear,
+    Stack,
+)
+from ..models._folder import MANIFEST
 from ._modules import activation, array, full_attention, linear, manifest, norm, refusal
 
 # The others change their frequencies with the length, which would leave cached keys stale.
@@ -34,7 +43,9 @@ def _llama(model: Any) -> Blueprint:
                 norm(layer.input_layernorm),
                 linear(own.q_proj, own.k_proj, own.v_proj),
                 linear(own.o_proj),
-                (norm(own.q_norm), norm(own.k_norm)) if hasattr(own, "q_norm") else None,
+                query_norm=norm(own.q_norm) if hasattr(own, "q_norm") else None,
+                key_norm=norm(own.k_norm) if hasattr(own, "k_norm") else None,
+                frequencies=array(rotary.inv_freq),
             ),
             FeedForward(
                 norm(layer.post_attention_layernorm),
@@ -54,11 +65,12 @@ def _llama(model: Any) -> Blueprint:
     )
     return Blueprint(
         manifest(model, {"decoder": shape}, max_positions=config.max_position_embeddings),
-        Stack(blocks, linear(model.lm_head), last_norm=norm(body.norm)),
-        tables={
-            "decoder_tokens": array(body.embed_tokens.weight),
-            "decoder_frequencies": array(rotary.inv_freq),
-        },
+        Stack(
+            blocks,
+            linear(model.lm_head),
+            last_norm=norm(body.norm),
+            tokens=array(body.embed_tokens.weight),
+        ),
     )
 
 
@@ -77,11 +89,13 @@ def _gpt2(model: Any) -> Blueprint:
     shape = full_attention(config.n_head, config.n_embd // config.n_head, scales)
     return Blueprint(
         manifest(model, {"decoder": shape}, max_positions=config.n_positions),
-        Stack(blocks, linear(model.lm_head), last_norm=norm(body.ln_f)),
-        tables={
-            "decoder_tokens": array(body.wte.weight),
-            "decoder_positions": array(body.wpe.weight),
-        },
+        Stack(
+            blocks,
+            linear(model.lm_head),
+            last_norm=norm(body.ln_f),
+            tokens=array(body.wte.weight),
+            positions=array(body.wpe.weight),
+        ),
     )
 
 
@@ -93,7 +107,7 @@ def _t5(model: Any) -> Blueprint:
         if own := getattr(part, "SelfAttention", None):
             return Attention(before, linear(own.q, own.k, own.v), linear(own.o))
         if cross := getattr(part, "EncDecAttention", None):
-            return Attention(before, linear(cross.q), linear(cross.o))
+            return Attention(before, linear(cross.q), linear(cross.o), reads_source=True)
         mlp, kind = part.DenseReluDense, activation(config, "dense_act_fn")
         if config.is_gated_act:
             return FeedForward(before, linear(mlp.wi_0), linear(mlp.wo), kind, linear(mlp.wi_1))
@@ -101,16 +115,22 @@ def _t5(model: Any) -> Blueprint:
 
     def stack(body: Any, output: Linear) -> Stack:
         blocks = [block(part) for layer in body.block for part in layer.layer]
-        return Stack(blocks, output, last_norm=norm(body.final_layer_norm))
+        return Stack(
+            blocks,
+            output,
+            last_norm=norm(body.final_layer_norm),
+            tokens=array(body.embed_tokens.weight),
+            position_bias=bias(body),
+        )
 
     def bias(body: Any) -> Array:
         reach = config.relative_attention_max_distance
         table = body.block[0].layer[0].SelfAttention.compute_bias(reach + 1, 2 * reach + 1)
         return array(table[0, :, reach])
 
-    head = linear(model.lm_head)
-    if config.scale_decoder_outputs:
-        head.weight = head.weight * config.d_model**-0.5
+    decoder = stack(model.decoder, linear(model.lm_head))
+    if config.scale_decoder_outputs:  # in the norm, which leaves the output's weights tied
+        decoder.last_norm = norm(model.decoder.final_layer_norm, config.d_model**-0.5)
     crosses = [layer.layer[1].EncDecAttention for layer in model.decoder.block]
     depths = {"decoder": len(crosses), "cross": len(crosses), "encoder": len(model.encoder.block)}
     shapes = {
@@ -120,14 +140,8 @@ def _t5(model: Any) -> Blueprint:
     sources = model.encoder.embed_tokens
     return Blueprint(
         manifest(model, shapes, max_source=_MAX_T5_SOURCE, source_vocab_size=len(sources.weight)),
-        stack(model.decoder, head),
+        decoder,
         stack(model.encoder, linear(*[part for cross in crosses for part in (cross.k, cross.v)])),
-        {
-            "decoder_tokens": array(model.decoder.embed_tokens.weight),
-            "encoder_tokens": array(sources.weight),
-            "decoder_bias": bias(model.decoder),
-            "encoder_bias": bias(model.encoder),
-        },
     )
 
 
@@ -144,7 +158,9 @@ def _bart(model: Any) -> Blueprint:
             blocks.append(Attention(norm(layer.self_attn_layer_norm), first, linear(own.out_proj)))
             if cross := getattr(layer, "encoder_attn", None):
                 parts = linear(cross.q_proj), linear(cross.out_proj)
-                blocks.append(Attention(norm(layer.encoder_attn_layer_norm), *parts))
+                blocks.append(
+                    Attention(norm(layer.encoder_attn_layer_norm), *parts, reads_source=True)
+                )
             parts = linear(layer.fc1), linear(layer.fc2)
             blocks.append(FeedForward(norm(layer.final_layer_norm), *parts, kind))
         if is_whisper:
@@ -155,13 +171,19 @@ def _bart(model: Any) -> Blueprint:
     def shape(layers: list[Any]) -> AttentionShape:
         return full_attention(layers[0].num_heads, layers[0].head_dim, [a.scaling for a in layers])
 
-    def embeddings(name: str, body: Any) -> dict[str, Array]:
-        scale = config.d_model**0.5 if config.scale_embedding and not is_whisper else 1
-        positions = body.embed_positions
-        return {
-            f"{name}_tokens": array(body.embed_tokens.weight) * scale,
-            f"{name}_positions": array(positions.weight)[getattr(positions, "offset", 0) :],
-        }
+    def embed(reader: Stack, body: Any) -> int:
+        """Give a stack its embeddings, and return how many positions it has."""
+        table = body.embed_positions
+        reader.positions = array(table.weight)[getattr(table, "offset", 0) :]
+        if is_whisper and body is encoder:
+            reader.convolutions = [
+                Convolution.of(array(each.weight), array(each.bias), each.stride[0])
+                for each in (body.conv1, body.conv2)
+            ]
+        else:
+            scale = config.d_model**0.5 if config.scale_embedding and not is_whisper else 1
+            reader.tokens = array(body.embed_tokens.weight) * scale
+        return len(reader.positions)
 
     head = linear(model.get_output_embeddings())
     if not is_whisper and model.final_logits_bias.any():
@@ -173,22 +195,17 @@ def _bart(model: Any) -> Blueprint:
         "encoder": shape([layer.self_attn for layer in encoder.layers]),
     }
     reader = stack(encoder, linear(*[part for a in crosses for part in (a.k_proj, a.v_proj)]))
-    tables = embeddings("decoder", decoder)
-    limits: dict[str, Any] = {"max_positions": len(tables["decoder_positions"])}
+    writer = stack(decoder, head)
+    limits: dict[str, Any] = {"max_positions": embed(writer, decoder)}
+    source_positions = embed(reader, encoder)
     if is_whisper:
-        both = encoder.conv1, encoder.conv2
-        reader.convolutions = Convolutions(
-            [array(each.weight) for each in both],
-            [array(each.bias) for each in both],
-            [each.stride[0] for each in both],
-            array(encoder.embed_positions.weight),
-        )
-        limits["features"] = [config.num_mel_bins, 2 * config.max_source_positions]
+        limits["features"] = [config.num_mel_bins, 2 * source_positions]
     else:
-        tables |= embeddings("encoder", encoder)
-        limits["max_source"] = len(tables["encoder_positions"])
-        limits["source_vocab_size"] = len(tables["encoder_tokens"])
-    return Blueprint(manifest(model, shapes, **limits), stack(decoder, head), reader, tables)
+        limits |= {
+            "max_source": source_positions,
+            "source_vocab_size": len(encoder.embed_tokens.weight),
+        }
+    return Blueprint(manifest(model, shapes, **limits), writer, reader)
 
 
 class _Family(NamedTuple):

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 from transformers.pytorch_utils import Conv1D
 
-from ..models._folder import AttentionShape, Manifest
+from ..models._blueprint import Activation, Array, AttentionShape, Linear, Manifest, Norm
 from ..models._whisper import prompt_from_model, tokens_to_store
-from ._blueprint import Activation, Array, Linear, Norm
 
 _ACTIVATIONS: dict[str, Activation] = {
     "relu": "relu",
@@ -48,13 +47,15 @@ def linear(*modules: Any) -> Linear:
                 for module, weight in zip(modules, weights, strict=True)
             ]
         )
-    return Linear(weights[0] if len(weights) == 1 else np.concatenate(weights), bias, modules[0])
+    return Linear(
+        weights[0] if len(weights) == 1 else np.concatenate(weights), bias, module=modules[0]
+    )
 
 
-def norm(module: Any) -> Norm:
+def norm(module: Any, scale: float = 1) -> Norm:
     if hasattr(module, "variance_epsilon"):
-        return Norm(array(module.weight), None, module.variance_epsilon)
-    return Norm(array(module.weight), array(module.bias), module.eps)
+        return Norm(scale * array(module.weight), module.variance_epsilon)
+    return Norm(scale * array(module.weight), module.eps, scale * array(module.bias))
 
 
 def full_attention(heads: int, head_size: int, scales: list[float]) -> AttentionShape:

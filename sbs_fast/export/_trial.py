@@ -11,7 +11,7 @@ from .. import models
 from .._base._arrays import Ints
 from .._search._step import Beams, StepFunction
 from .._search._stochastic import stochastic_beam_search
-from ..models._folder import Manifest
+from ..models._blueprint import Manifest
 from ..reference import log_softmax
 
 # Of several kinds, since the scales that they calibrate must suit any use.

@@ -2,96 +2,123 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-VERSION = 1
-MANIFEST, GRAPH, WEIGHTS, TABLES = "model.json", "model.onnx", "model.onnx.data", "tables.npz"
-PROBE, PROBE_WIDTH = "probe.onnx", 64
+import numpy as np
+
+from .._base import _checks
+from . import _safetensors, _version1, _version2
+from ._blueprint import Array, AttentionShape, Blueprint, Manifest
+
+VERSION = 2
+MANIFEST, WEIGHTS = "model.json", "weights.safetensors"
 
 
-@dataclass(frozen=True)
-class AttentionShape:
-    """One kind of attention. `scales` and `windows` have an entry for each layer."""
-
-    query_heads: int
-    key_heads: int
-    head_size: int
-    scales: list[float]
-    windows: list[int]
-
-
-@dataclass(frozen=True)
-class Manifest:
-    """What there is to know about a model besides its numbers.
-
-    Attributes:
-        start_tokens: What an encoder-decoder model's decoder reads first.
-        max_positions: The most tokens that the decoder can read, if there is a limit.
-        max_source: The most tokens that the encoder can read.
-        features: The shape of the encoder's input, if that is not tokens.
-        attentions: Of "decoder", and for a model that has them "encoder" and "cross".
-    """
-
-    architecture: str
-    int8: bool
-    vocab_size: int
-    eos: list[int]
-    start_tokens: list[int]
-    attentions: dict[str, AttentionShape]
-    max_positions: int | None = None
-    max_source: int = 0
-    source_vocab_size: int = 0
-    features: list[int] | None = None
-
-
-def write_manifest(folder: Path, manifest: Manifest) -> None:
-    """Call it once the other files are written."""
-    files = {name: _digest_of_file(folder / name) for name in (GRAPH, WEIGHTS, TABLES, PROBE)}
-    record = {"version": VERSION, "model": asdict(manifest), "files": files}
-    text = json.dumps(record | {"sha256": _digest_of_record(record)}, indent=1)
+def write_folder(folder: Path, blueprint: Blueprint) -> None:
+    tensors: dict[str, Array] = {}
+    stacks = {
+        name: _version2.describe(stack, name, tensors)
+        for name, stack in zip(["decoder", "encoder"], blueprint.stacks, strict=False)
+    }
+    record = {
+        "version": VERSION,
+        "model": asdict(blueprint.manifest),
+        "stacks": stacks,
+        "header_sha256": _safetensors.write(folder / WEIGHTS, tensors),
+    }
+    text = json.dumps(record | {"sha256": digest_of_record(record)}, indent=1)
     (folder / MANIFEST).write_text(text + "\n", encoding="utf-8")
 
 
-def read_manifest(folder: Path) -> Manifest:
-    """Return the manifest of a folder that is whole."""
+@contextmanager
+def open_folder(folder: Path) -> Iterator[Blueprint]:
+    """Give the folder's model, and put down to the folder what goes wrong while that is used.
+
+    Its tensors may be read only as they are used, so that a model is never in memory twice.
+    """
+    record = _read_record(folder)
+    with _blaming(folder):
+        model = record["model"]
+        shapes = {name: AttentionShape(**shape) for name, shape in model["attentions"].items()}
+        manifest = Manifest(**model | {"attentions": shapes})
+        digests = dict(record["files"]) if record["version"] == 1 else {}
+    if record["version"] == 1:
+        files = {name: _read_file(folder, name, digest) for name, digest in digests.items()}
+        with _blaming(folder):
+            yield _version1.read(manifest, files)
+        return
+    with _path_of(folder, WEIGHTS, copies=1).open("rb") as file, _blaming(folder):
+        tensors = _safetensors.read(file, record["header_sha256"])
+        stacks = {name: _version2.rebuild(each, tensors) for name, each in record["stacks"].items()}
+        yield Blueprint(manifest, **stacks)
+
+
+@contextmanager
+def _blaming(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except _safetensors.ChangedFileError:
+        raise _damaged(folder, WEIGHTS) from None
+    except NotImplementedError as error:
+        raise ValueError(
+            f"{folder} is from a newer sbs_fast: it uses {error}; upgrade sbs_fast"
+        ) from error
+    except (
+        AttributeError,
+        LookupError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+        zipfile.BadZipFile,
+    ) as error:
+        raise _damaged(folder, MANIFEST, f"does not describe a model ({error})") from error
+
+
+def digest_of_record(record: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()
+
+
+def _read_record(folder: Path) -> Any:
     if not folder.is_dir():
         raise FileNotFoundError(f"there is no folder {folder}")
-    if not any((folder / name).exists() for name in (MANIFEST, TABLES)):
+    if not any((folder / name).exists() for name in (MANIFEST, WEIGHTS, _version1.TABLES)):
         raise ValueError(f"{folder} has no {MANIFEST}; make it with `python -m sbs_fast export`")
-
-    def damaged(name: str, fault: str = "is not as it was written") -> ValueError:
-        return ValueError(f"{folder} is damaged: its {name} {fault}; export the model again")
-
     try:
         record = json.loads((folder / MANIFEST).read_bytes())
         is_newer = record["version"] > VERSION
     except FileNotFoundError:
-        raise damaged(MANIFEST, "is missing") from None
+        raise _damaged(folder, MANIFEST, "is missing") from None
     except (ValueError, KeyError, TypeError) as error:
-        raise damaged(MANIFEST) from error
+        raise _damaged(folder, MANIFEST) from error
     if is_newer:
         raise ValueError(
             f"{folder} is from a newer sbs_fast: its format is {record['version']}, and this "
             f"release reads up to {VERSION}; upgrade sbs_fast"
         )
-    if record.pop("sha256", None) != _digest_of_record(record):
-        raise damaged(MANIFEST)
-    for name, digest in record["files"].items():
-        if not (folder / name).is_file():
-            raise damaged(name, "is missing")
-        if _digest_of_file(folder / name) != digest:
-            raise damaged(name)
-    model = record["model"]
-    shapes = {name: AttentionShape(**shape) for name, shape in model["attentions"].items()}
-    return Manifest(**model | {"attentions": shapes})
+    if record.pop("sha256", None) != digest_of_record(record):
+        raise _damaged(folder, MANIFEST)
+    return record
 
 
-def _digest_of_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _path_of(folder: Path, name: str, copies: int) -> Path:
+    path = folder / Path(name).name
+    if not path.is_file():
+        raise _damaged(folder, name, "is missing")
+    _checks.check_memory(f"loading {folder}", copies * path.stat().st_size)
+    return path
 
 
-def _digest_of_record(record: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()
+def _read_file(folder: Path, name: str, digest: str) -> Array:
+    contents = np.fromfile(_path_of(folder, name, copies=2), np.uint8)
+    if hashlib.sha256(contents.data).hexdigest() != digest:
+        raise _damaged(folder, name)
+    return contents
+
+
+def _damaged(folder: Path, name: str, fault: str = "is not as it was written") -> ValueError:
+    return ValueError(f"{folder} is damaged: its {name} {fault}; export the model again")

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
+from weakref import WeakSet
 
 import numpy as np
 
@@ -11,16 +12,12 @@ from .._base import _checks
 from .._base._arrays import Ints
 from .._base._locks import holding
 from .._search._step import Beams
-from ._folder import read_manifest
-from ._network import Matrix, Network, Rows
+from ._folder import open_folder
+from ._network import NO_ROWS, PASS_ROWS, Matrix, Network, Rows
 from ._prefix_cache import CachedPrefix, PrefixCache
 from ._requests import Request, check_length, make_requests
 from ._whisper import prompt_from_folder
 
-# Of prompts or sources in one pass. More would push the activations out of the cache.
-_MAX_TOKENS = 256
-# A batcher's other requests wait while a prompt is read, so a longer one is read in pieces.
-_MAX_AT_ONCE = 512
 _FEWER_ROWS = "; lower k, or draw from a Sampler with max_rows"
 
 Item = TypeVar("Item")
@@ -51,18 +48,20 @@ class Model:
     """
 
     def __init__(self, folder: Path, threads: int, prefix_cache_bytes: int) -> None:
-        self.manifest = read_manifest(folder)
+        with open_folder(folder) as blueprint:
+            self._network = Network(blueprint, threads)
+        self.manifest = blueprint.manifest
         self.eos = self.manifest.eos
         self.start_tokens = self.manifest.start_tokens
         self._whisper = None
         if self.manifest.architecture == "whisper":
             self._whisper = prompt_from_folder(folder, self.start_tokens, self.manifest.vocab_size)
             self.start_tokens = list(self._whisper.tokens)
-        self._network = Network(folder, self.manifest, threads)
-        decoder = self._network.attentions["decoder"]
-        self._row_bytes = 4 * self.manifest.vocab_size + decoder.slot_bytes
-        self._no_slots = decoder.no_slots()
-        self._prefixes = PrefixCache(self._no_slots, prefix_cache_bytes // decoder.slot_bytes)
+        slot_bytes = self._network.core.slot_bytes
+        self._row_bytes = 4 * self.manifest.vocab_size + slot_bytes
+        self._no_slots = self._network.core.no_slots()
+        self._prefixes = PrefixCache(self._no_slots, prefix_cache_bytes // slot_bytes)
+        self._started: WeakSet[Request] = WeakSet()  # and not yet released
 
     def __repr__(self) -> str:
         return f"Model({self.manifest.architecture}, {'int8' if self.manifest.int8 else 'float32'})"
@@ -70,8 +69,7 @@ class Model:
     @property
     def cache_bytes(self) -> int:
         """The size of the keys and values that running requests and kept prompts hold."""
-        attentions = self._network.attentions.values()
-        return sum(attention.slots_in_use * attention.slot_bytes for attention in attentions)
+        return self._network.core.cache_bytes
 
     def prepare(self, inputs: Any, max_length: int) -> Request:
         """Check one input: its tokens or features, or a mapping of `model_step`'s arguments."""
@@ -82,23 +80,34 @@ class Model:
         check_length(self.manifest, request, max_length)
         return request
 
-    def step(self, requests: Sequence[Request], beams: Sequence[Beams]) -> list[Any]:
-        """Return the logits of each request's rows, or `...` while it has much prompt to read."""
-        steps = {
-            request: StepRows(request, rows.parents, rows.last) if rows.depth else StepRows(request)
+    def unread(self, request: Request) -> int:
+        """Return how many tokens of its source and prompt a request's first step would read."""
+        with holding(self._network.lock):
+            return request.unread_source + len(request.prompt) - self._known(request).length
+
+    def prefill(self, request: Request, tokens: int) -> None:
+        """Read about so many of those tokens ahead of that step."""
+        self._in_turn(self._prefill, request, tokens)
+
+    def step(self, requests: Sequence[Request], beams: Sequence[Beams]) -> list[Matrix]:
+        """Return the logits of each request's rows."""
+        steps = [
+            StepRows(request, rows.parents, rows.last) if rows.depth else StepRows(request)
             for request, rows in zip(requests, beams, strict=True)
-        }
-        for request in self._read_ahead([each for each in requests if _may_be_far_behind(each)]):
-            del steps[request]
-        outputs = {}
-        if steps:
-            logits = self.grow(list(steps.values()))
-            bounds = pairwise(accumulate((each.rows for each in steps.values()), initial=0))
-            outputs = {each: logits[a:b] for each, (a, b) in zip(steps, bounds, strict=True)}
-        return [outputs.get(request, ...) for request in requests]
+        ]
+        logits = self.grow(steps)
+        bounds = pairwise(accumulate((each.rows for each in steps), initial=0))
+        return [logits[begin:end] for begin, end in bounds]
 
     def release(self, request: Request) -> None:
-        request.rows = request.encoded = request.read = None
+        """Free what a request holds. After the last one, memory that is unusual goes back."""
+        request.rows = request.encoding = request.encoded = request.read = None
+        self._started.discard(request)
+        # This may run in a finalizer, so it must not wait for the lock.
+        if not self._started:
+            with holding(self._network.lock, waits=False) as is_held:
+                if is_held:
+                    self._network.core.trim()
 
     def grow(self, steps: list[StepRows], order: Ints | None = None) -> Matrix:
         """Return the logits of all the new rows, one request after another or else in `order`.
@@ -117,24 +126,24 @@ class Model:
                 self._prefixes.clear()  # some of its slots may not have been filled
                 raise
 
-    def _read_ahead(self, requests: list[Request]) -> list[Request]:
-        """Return those that are too far behind to start, and read a piece of the oldest one."""
-
-        def read() -> list[Request]:
-            behind = [r for r in requests if len(r.prompt) - self._known(r).length > _MAX_AT_ONCE]
-            for request in behind[:1]:
-                parts: list[Rows] = []
-                piece = self._read_on(request, _MAX_TOKENS, parts)
-                self._network.decode(parts, None)
-                self._prefixes.trim()
-                request.read = piece
-            return behind
-
-        return self._in_turn(read) if requests else []
+    def _prefill(self, request: Request, tokens: int) -> None:
+        self._started.add(request)
+        if request.unread_source:
+            self._encode([request], tokens)
+            return
+        self._detect_languages([request])
+        parts: list[Rows] = []
+        piece = self._read_on(request, tokens, parts)
+        for part in parts:
+            self._network.decode([part], NO_ROWS)
+        self._prefixes.trim()
+        request.read = piece
 
     def _grow(self, steps: list[StepRows], order: Ints | None) -> Matrix:
-        self._encode([each.request for each in steps if each.request.encoded is None])
-        self._detect_languages([each.request for each in steps if each.request.rows is None])
+        if new := [each.request for each in steps if each.request.rows is None]:
+            self._started.update(new)
+            self._encode_whole([each for each in new if each.unread_source])
+            self._detect_languages(new)
         prompts: list[Rows] = []
         newest: list[Rows] = []
         for request, parents, last in steps:
@@ -145,22 +154,35 @@ class Model:
 
         *earlier, latest = _packed(prompts, [len(part.tokens) for part in prompts])
         for parts in earlier:
-            self._network.decode(parts, None)
+            self._network.decode(parts, NO_ROWS)
         first = sum(len(part.tokens) for part in latest)
-        wanted = slice(first, None) if order is None else first + order
-        logits = self._network.decode(latest + newest, wanted)
+        if order is None:
+            order = np.arange(sum(len(part.tokens) for part in newest))
+        logits = self._network.decode(latest + newest, first + order)
         self._prefixes.trim()
         for step, rows in zip(steps, newest, strict=True):
             step.request.rows = rows.slots
         return logits
 
-    def _encode(self, requests: list[Request]) -> None:
-        sources = [(each, each.source) for each in requests if each.source is not None]
-        sizes = [len(source) if source.ndim == 1 else _MAX_TOKENS for _, source in sources]
-        for group in filter(None, _packed(sources, sizes)):
-            encoded = self._network.encode([source for _, source in group])
-            for (request, _), slots in zip(group, encoded, strict=True):
-                request.encoded = slots
+    def _encode_whole(self, requests: list[Request]) -> None:
+        # One that the encoder has begun, like one with features, goes alone.
+        sizes = [PASS_ROWS + 1 if each.encoding else each.unread_source for each in requests]
+        sizes = [PASS_ROWS + 1] * len(sizes) if self.manifest.features else sizes
+        for group in filter(None, _packed(requests, sizes)):
+            while group[0].unread_source:  # in pieces, so that Ctrl-C is heard
+                self._encode(group, PASS_ROWS)
+
+    def _encode(self, requests: list[Request], tokens: int) -> None:
+        """Several requests must be short enough for so many tokens to finish them."""
+        # An encoding that fails is spoilt, so the request does not hold it meanwhile.
+        encoding, requests[0].encoding = requests[0].encoding, None
+        sources = [each.source for each in requests if each.source is not None]
+        encoding = encoding or self._network.start_encoding(sources)
+        if encoded := self._network.core.advance(encoding, tokens):
+            for request, source in zip(requests, encoded, strict=True):
+                request.encoded = source
+        else:
+            requests[0].encoding = encoding
 
     def _detect_languages(self, requests: list[Request]) -> None:
         if not (whisper := self._whisper):
@@ -168,7 +190,7 @@ class Model:
         if undecided := [each for each in requests if len(whisper.open_places(each.prompt))]:
             start = np.array(whisper.tokens[:1])
             rows = [Rows(self._no_slots.chain(1), start, each.encoded) for each in undecided]
-            logits = self._network.decode(rows, slice(None))
+            logits = self._network.decode(rows, np.arange(len(rows)))
             for request, row in zip(undecided, logits, strict=True):
                 request.prompt = whisper.completed(request.prompt, row)
 
@@ -182,23 +204,18 @@ class Model:
         known = self._known(request)
         tokens = request.prompt[:-1][: known.length + most]
         new = known.end.chain(len(tokens) - known.length)
-        rows = Rows(new, tokens[known.length :], request.encoded)
-        for begin in range(0, len(new), _MAX_TOKENS):
-            prompts.append(rows.part(begin, min(begin + _MAX_TOKENS, len(new))))
+        rows = Rows(new, tokens[known.length :], request.encoded, is_prefill=True)
+        for begin in range(0, len(new), PASS_ROWS):
+            prompts.append(rows.part(begin, min(begin + PASS_ROWS, len(new))))
         end = new.slice(len(new) - 1, len(new)) if len(new) else known.end
         if request.source is None and len(tokens):
             self._prefixes.add(tokens, end)
         return CachedPrefix(len(tokens), end)
 
     def _known(self, request: Request) -> CachedPrefix:
-        if request.source is not None:  # the decoder's keys depend on it
-            return CachedPrefix(0, self._no_slots)
+        # An encoder-decoder's keys depend on its source, so it has nothing in the prefix cache.
         kept = self._prefixes.longest_prefix(request.prompt[:-1])
         return request.read if request.read and request.read.length > kept.length else kept
-
-
-def _may_be_far_behind(request: Request) -> bool:
-    return request.rows is None and request.source is None and len(request.prompt) > _MAX_AT_ONCE
 
 
 def _packed(items: list[Item], sizes: list[int]) -> Iterator[list[Item]]:
@@ -206,7 +223,7 @@ def _packed(items: list[Item], sizes: list[int]) -> Iterator[list[Item]]:
     run: list[Item] = []
     tokens = 0
     for item, size in zip(items, sizes, strict=True):
-        if run and tokens + size > _MAX_TOKENS:
+        if run and tokens + size > PASS_ROWS:
             yield run
             run, tokens = [], 0
         run.append(item)

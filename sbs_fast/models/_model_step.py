@@ -1,7 +1,10 @@
 """The step callback for an exported model."""
 
+import weakref
+
 import numpy as np
 
+from .. import _model
 from .._search._cached_step import CachedStep, Extension, parents_of
 from ._model import Model, StepRows
 from ._network import Matrix
@@ -17,8 +20,9 @@ class ModelStep(CachedStep[Matrix]):
         self._requests = requests
         for request in requests:
             check_length(model.manifest, request, 1)
-        self._first_logits = model.grow(list(map(StepRows, requests))).copy()
+        self._first_logits = model.grow(list(map(StepRows, requests)))
         self._first_rows = [request.rows for request in requests]
+        weakref.finalize(self, _release, model, requests, self._first_rows).atexit = False
 
     def _start(self) -> Matrix:
         for request, rows in zip(self._requests, self._first_rows, strict=True):
@@ -44,3 +48,9 @@ class ModelStep(CachedStep[Matrix]):
             self._requests[index].rows = None
         self._live = set(live.tolist())
         return logits
+
+
+def _release(model: Model, requests: list[Request], held: list[_model.KvSlots | None]) -> None:
+    held.clear()
+    for request in requests:
+        model.release(request)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from .. import _model
 from .._base._arrays import Ints, as_doubles
-from ._folder import Manifest
+from ._blueprint import Manifest
 from ._prefix_cache import CachedPrefix
 from ._prompts import check_vocabulary, refuse_wrapped, unpadded, with_start
 
@@ -22,18 +22,24 @@ class Request:
     Attributes:
         prompt: What the decoder reads first.
         source: What the encoder reads, if there is one.
+        encoding: The encoder's work on it so far, until that is `encoded`.
         read: How much of a long prompt earlier calls have read.
         rows: The slots of the last step's rows.
     """
 
     prompt: Ints
     source: NDArray[Any] | None = None
-    encoded: _model.KvSlots | None = None
+    encoding: _model.Encoding | None = None
+    encoded: _model.EncodedSource | None = None
     read: CachedPrefix | None = None
     rows: _model.KvSlots | None = None
 
-    def __len__(self) -> int:
-        return len(self.prompt) + (0 if self.source is None else self.source.shape[-1])
+    @property
+    def unread_source(self) -> int:
+        """The encoder's work that is left, in tokens. Two frames of features make a token."""
+        if self.source is None or self.encoded is not None:
+            return 0
+        return self.encoding.unread if self.encoding else self.source.shape[-1] // self.source.ndim
 
 
 def make_requests(

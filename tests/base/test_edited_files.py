@@ -118,7 +118,6 @@ def test_every_change_to_closed_is_refused(tmp_path):
 
 
 def test_every_edit_of_an_exported_folders_record_is_refused(tmp_path):
-    pytest.importorskip("sbs_fast.adapters.onnxruntime")
     folder = shutil.copytree(STORED / "model-1-t5", tmp_path / "model")
     whole, rng = (folder / "model.json").read_text(), np.random.default_rng(0)
     for _ in range(300):

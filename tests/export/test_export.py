@@ -11,10 +11,10 @@ import sbs_fast as sbs
 from sbs_fast.reference import log_softmax
 
 pytest.importorskip("transformers")
-pytest.importorskip("onnx_ir")
 
 import torch
 import transformers as hf
+from safetensors import safe_open
 from support import tiny
 from tokenizers import Tokenizer, pre_tokenizers
 from tokenizers.models import WordLevel
@@ -46,9 +46,12 @@ def test_float32_gives_the_logits_of_transformers(name):
     np.testing.assert_allclose(ours, theirs, atol=2e-4)
 
 
-@pytest.mark.parametrize("name", tiny.CONFIGS)
-def test_int8_is_close(name):
-    ours, theirs = map(log_softmax, both_logits(name, int8=True))
+@pytest.mark.parametrize(
+    ("name", "lengths"),
+    [(name, (1, 13, 6)) for name in tiny.CONFIGS] + [("llama", (600, 200)), ("t5", (600, 200))],
+)
+def test_int8_is_close(name, lengths):
+    ours, theirs = map(log_softmax, both_logits(name, True, lengths))
     assert 1e-7 < (np.exp(theirs) * (theirs - ours)).sum(axis=1).mean() < 5e-3
 
 
@@ -98,10 +101,12 @@ def test_every_setting_that_is_left_to_the_search_is_reported(tmp_path):
     assert export(tiny.save(model), tmp_path / "out").search_settings == settings
 
 
-def test_an_empty_folder_keeps_its_mode(tmp_path):
-    (out := tmp_path / "out").mkdir(mode=0o700)
-    export(tiny.save(tiny.model_of("llama")), out)
-    assert out.stat().st_mode & 0o777 == 0o700
+@pytest.mark.parametrize("int8", [False, True])
+@pytest.mark.parametrize("name", ["llama 3", "gpt2", "t5", "bart", "marian", "whisper"])
+def test_a_tied_embedding_is_stored_once(name, int8):
+    with safe_open(tiny.folder_of(name, int8) / "weights.safetensors", "np") as file:
+        shapes = [file.get_slice(key).get_shape() for key in file.keys()]  # noqa: SIM118
+    assert sum(len(shape) == 2 and shape[0] == tiny.VOCABULARY for shape in shapes) == 1
 
 
 def test_a_token_that_the_model_masks(tmp_path):

@@ -1,15 +1,18 @@
 """Exported folders under `model_step` and `Batcher`."""
 
 import gc
+import itertools
+import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support import STORED, output_of
 
 import sbs_fast as sbs
 
 pytest.importorskip("transformers")
-pytest.importorskip("onnx_ir")
 
 from support import tiny
 from tokenizers import Encoding
@@ -135,30 +138,75 @@ def test_a_pass_that_fails_leaves_nothing_half_made(error, monkeypatch):
 
 
 @pytest.mark.parametrize("budget", [0, 2**28])
-def test_long_prompts_are_read_in_pieces_while_others_go_on(budget, tokens_read, monkeypatch):
-    monkeypatch.setattr(models._model, "_MAX_AT_ONCE", 100)
-    monkeypatch.setattr(models._model, "_MAX_TOKENS", 64)
+def test_long_prompts_are_read_in_pieces(budget, tokens_read):
     folder = tiny.folder_of("llama", True)
     prompts = [np.append(SYSTEM, SYSTEM[:n]) for n in (301, 0, 200)] + [[5, 6]]
     lone = models.load(folder, prefix_cache_bytes=0)
     expected = [alone(lone, prompt, search_of(3)) for prompt in prompts]
-    model, searches = (
-        models.load(folder, prefix_cache_bytes=budget),
-        [search_of(3) for _ in prompts],
-    )
-    requests = {search: model.prepare(p, 5) for search, p in zip(searches, prompts, strict=True)}
+    model = models.load(folder, prefix_cache_bytes=budget)
     tokens_read.clear()
-    outputs = model.step(list(requests.values()), [search.beams for search in searches])
-    assert [output is ... for output in outputs] == [True, True, True, False]
-    assert tokens_read == [64, 2]
-    for request in requests.values():
-        model.release(request)
-
-    tokens_read.clear()
-    with sbs.Batcher(model) as batcher:
+    with sbs.Batcher(model, max_prefill_tokens=50) as batcher:
         assert bits(batcher.map((prompt, search_of(3)) for prompt in prompts)) == bits(expected)
-    assert sum(tokens_read) < (601 if budget else 1403) + 4 * 4 * 4  # none is read twice
+    assert max(tokens_read) <= 50 + 3 * 4
+    assert sum(tokens_read) <= (605 if budget else 1403) + 4 * 4 * 4  # none is read twice
     assert model.cache_bytes == (600 * 256 if budget else 0)
+
+
+@pytest.mark.parametrize("int8", [False, True])
+@pytest.mark.parametrize("name", ["t5", "whisper"])
+def test_sources_and_decoder_prompts_in_pieces_keep_their_bits(name, int8):
+    model = models.load(tiny.folder_of(name, int8))
+    inputs = [
+        {"input_ids": source, "decoder_input_ids": SYSTEM[:30]}
+        for source in tiny.inputs_of(name, [900, 3, 130, 20])
+    ]
+    expected = [
+        sbs.beam_search(models.model_step(model, **each), 2, max_length=3) for each in inputs
+    ]
+    with sbs.Batcher(model, max_prefill_tokens=7) as batcher:
+        results = batcher.map((each, sbs.BeamSearch(2, max_length=3)) for each in inputs)
+        assert bits(results) == bits(expected)
+    assert model.cache_bytes == 0
+
+
+def test_others_get_their_turn_while_the_encoder_reads_a_long_source(monkeypatch):
+    def step(requests, beams):
+        unread.append(model.unread(long))
+        return run_step(requests, beams)
+
+    model, unread = models.load(tiny.folder_of("t5", True)), []
+    long, run_step = model.prepare(*tiny.inputs_of("t5", [16_384]), 1), model.step
+    short = model.prepare([4, 5], 5)
+    monkeypatch.setattr(model, "prepare", lambda request, _: request)
+    monkeypatch.setattr(model, "step", step)
+    with sbs.Batcher(model) as batcher:
+        slow = batcher.submit(long, sbs.GreedySearch(max_length=1))
+        quick = batcher.submit(short, sbs.GreedySearch(max_length=5))
+        quick.add_done_callback(lambda _: slow.cancel())
+    assert slow.cancelled() and len(unread) == 5
+    assert all(0 < before - after < 400 for before, after in itertools.pairwise(unread))
+
+
+@pytest.mark.skipif(
+    sys.platform != "linux" or "libasan" in os.environ.get("LD_PRELOAD", ""),
+    reason="needs /proc, and the usual allocator",
+)
+def test_memory_is_given_back_once_idle():
+    code = f"""
+        import sbs_fast as sbs
+        def resident():
+            return int(open("/proc/self/statm").read().split()[1]) * 4096
+        model = sbs.models.load({str(STORED / "model-2-qwen3-int8")!r})
+        with sbs.Batcher(model) as batcher:
+            batcher.submit([4], sbs.BeamSearch(2, max_length=3)).result()
+            start, peaks = resident(), []
+            wide = sbs.BeamSearch(100_000, max_length=6, stop=lambda tokens, _: (
+                peaks.append(resident()) or tokens[:, 0] < 0))
+            batcher.submit([4], wide).result()
+        del wide
+        print((resident() - start) / (max(peaks) - start))
+    """
+    assert float(output_of(code)) < 0.3
 
 
 def test_what_is_too_long_is_refused_at_once():

@@ -9,7 +9,6 @@ import pytest
 import sbs_fast as sbs
 
 pytest.importorskip("transformers")
-pytest.importorskip("onnx_ir")
 
 import torch
 import transformers as hf

@@ -16,3 +16,12 @@
   static void name()
 
 bool add_test(const char* name, void (*test)());
+
+bool is_refused(const auto& call) {
+  try {
+    call();
+  } catch (const std::invalid_argument&) {
+    return true;
+  }
+  return false;
+}

@@ -10,7 +10,6 @@ import pytest
 import sbs_fast as sbs
 
 pytest.importorskip("transformers")
-pytest.importorskip("onnx_ir")
 
 from support import ROOT
 from support.pretrained import DISTILGPT2, SMOLLM2, export_int8, run

@@ -8,7 +8,6 @@ import pytest
 import sbs_fast as sbs
 
 pytest.importorskip("transformers")
-pytest.importorskip("onnx_ir")
 
 import transformers as hf
 from scipy import signal
@@ -17,9 +16,8 @@ from support.pretrained import export_int8, load, run
 
 from sbs_fast import models
 from sbs_fast.adapters.transformers import model_step
-from sbs_fast.models._folder import read_manifest, write_manifest
+from sbs_fast.models._folder import read_folder, write_folder
 
-WHISPER = "openai/whisper-tiny"
 pytestmark = pytest.mark.pretrained
 
 WHISPER = "openai/whisper-tiny"
@@ -54,9 +52,9 @@ def test_speech_through_a_folder_by_the_manuals_advice(speech, stores_its_prompt
     folder = export_int8(WHISPER)[0]
     if not stores_its_prompt:  # as the first folders did not
         folder = shutil.copytree(folder, tmp_path / "model")
-        manifest = read_manifest(folder)
-        del manifest.start_tokens[1:]
-        write_manifest(folder, manifest)
+        blueprint = read_folder(folder)
+        del blueprint.manifest.start_tokens[1:]
+        write_folder(folder, blueprint)
     model, config = models.load(folder), hf.GenerationConfig.from_pretrained(WHISPER)
     options = {"eos": model.eos, "max_length": config.max_length - len(model.start_tokens)}
     bias = dict.fromkeys(config.suppress_tokens, -np.inf)

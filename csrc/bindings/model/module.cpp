@@ -5,8 +5,9 @@ PYBIND11_MODULE(_model, module, pybind11::mod_gil_not_used()) {
   using namespace sbs;
   // Following _core keeps the two alike even if SBS_FAST_SIMD changes between their imports.
   choose_model_kernels(
-      py::module_::import("sbs_fast._core").attr("instruction_set")().cast<std::string>());
+      py::module_::import("sbs_fast._core").attr("SIMD_SETTING").cast<std::string>());
 
   module.def("instruction_set", [] { return model_kernels().name; });
-  bind_attention(module);
+  module.def("int8_instruction_set", [] { return chosen_int8_matmul->name; });
+  bind_transformer(module);
 }

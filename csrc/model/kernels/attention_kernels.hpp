@@ -43,17 +43,29 @@ XSIMD_INLINE Batch<float> sum_each(Batch<float>* sums) {
   }
 }
 
+// Slots lie anywhere, so the hardware cannot guess the next. A slot's value follows its key.
+template <class Element>
+XSIMD_INLINE void prefetch_slots(const HeadList& keys, std::size_t begin, std::size_t end) {
+  for (std::size_t index = begin; index < lesser(end, keys.count + keys.more); ++index) {
+    const auto* bytes = reinterpret_cast<const char*>(head_at<Element>(keys, index));
+    for (std::size_t byte = 0; byte < 2 * keys.size * sizeof(Element); byte += 64) {
+      __builtin_prefetch(bytes + byte, 0, 2);
+    }
+  }
+}
+
 // Scores `count` queries, at most kQueries, against the keys from `begin` to `end`. A block is
 // filled by repeating its last query or key.
 template <std::size_t kQueries, class Element>
 XSIMD_INLINE void score_block(const float* queries, std::size_t count, const HeadList& keys,
-                              std::size_t begin, std::size_t end, float* scores,
-                              std::size_t stride) {
+                              std::size_t begin, std::size_t end, float* scores, std::size_t stride,
+                              bool prefetches) {
   constexpr std::size_t kKeys = kWidth / kQueries;
   const std::size_t size = keys.size, last = keys.count - 1;
   const float* query[kQueries];
   for (std::size_t q = 0; q < kQueries; ++q) query[q] = queries + lesser(q, count - 1) * size;
   for (std::size_t first = begin; first < end; first += kKeys) {
+    if (prefetches) prefetch_slots<Element>(keys, first + kLine, first + kLine + kKeys);
     const Element* key[kKeys];
     for (std::size_t k = 0; k < kKeys; ++k)
       key[k] = head_at<Element>(keys, lesser(first + k, last));
@@ -77,34 +89,21 @@ XSIMD_INLINE void score_block(const float* queries, std::size_t count, const Hea
   }
 }
 
-// Slots lie anywhere, so the hardware cannot guess the next. A slot's value follows its key.
-template <class Element>
-XSIMD_INLINE void prefetch_slots(const HeadList& keys, std::size_t begin, std::size_t end) {
-  for (std::size_t index = begin; index < lesser(end, keys.count); ++index) {
-    const auto* bytes = reinterpret_cast<const char*>(head_at<Element>(keys, index));
-    for (std::size_t byte = 0; byte < 2 * keys.size * sizeof(Element); byte += 64) {
-      __builtin_prefetch(bytes + byte);
-    }
-  }
-}
-
 [[gnu::flatten]] void score_keys(const float* queries, std::size_t count, const HeadList& keys,
                                  float* scores, std::size_t stride) {
   with_stored_type(keys.dtype, [&]<class Element>(Element) {
-    prefetch_slots<Element>(keys, 0, kLine);
     for (std::size_t begin = 0; begin < keys.count; begin += kLine) {
-      prefetch_slots<Element>(keys, begin + kLine, begin + 2 * kLine);
       const std::size_t end = lesser(begin + kLine, keys.count);
       for (std::size_t q = 0; q < count; q += 4) {
         const std::size_t left = lesser<std::size_t>(count - q, 4);
         const float* from = queries + q * keys.size;
         float* to = scores + q * stride;
         if (left > 2) {
-          score_block<4, Element>(from, left, keys, begin, end, to, stride);
+          score_block<4, Element>(from, left, keys, begin, end, to, stride, q == 0);
         } else if (left == 2) {
-          score_block<2, Element>(from, 2, keys, begin, end, to, stride);
+          score_block<2, Element>(from, 2, keys, begin, end, to, stride, q == 0);
         } else {
-          score_block<1, Element>(from, 1, keys, begin, end, to, stride);
+          score_block<1, Element>(from, 1, keys, begin, end, to, stride, q == 0);
         }
       }
     }

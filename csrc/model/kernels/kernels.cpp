@@ -2,6 +2,9 @@
 #include "model/kernels/kernels.hpp"
 
 #include "model/kernels/attention_kernels.hpp"
+#include "model/kernels/flash_kernels.hpp"
+#include "model/kernels/float_matmul.hpp"
+#include "model/kernels/row_kernels.hpp"
 
 namespace sbs {
 
@@ -11,6 +14,17 @@ extern const ModelKernels SBS_KERNELS = {
     .score_keys = score_keys,
     .weigh_scores = weigh_scores,
     .mix_values = mix_values,
+    .widen_heads = widen_heads,
+    .center_heads = center_heads,
+    .quantize_columns = quantize_columns,
+    .weigh_block = weigh_block,
+    .normalize = normalize,
+    .activate = activate,
+    .quantize = quantize,
+    .sum_levels = sum_levels,
+    .float_matmuls = {matmul_kernel<FloatStep<Float16>>(SBS_ISA_NAME),
+                      matmul_kernel<FloatStep<BFloat16>>(SBS_ISA_NAME),
+                      matmul_kernel<FloatStep<float>>(SBS_ISA_NAME)},
 };
 
 }  // namespace sbs

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from ..._base._versions import require
 from ..._search._step import StepFunction
 from ...models._prompts import unpadded
-from ...models._telemetry import turn_off_telemetry
+from ._telemetry import turn_off_telemetry
 
 turn_off_telemetry()
 require("onnxruntime")

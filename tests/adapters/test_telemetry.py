@@ -1,7 +1,7 @@
 """ONNX Runtime reports nothing unless the user says so. A stand-in takes its place here."""
 
 import pytest
-from support import STORED, output_of
+from support import output_of
 
 STAND_IN = """
 import os
@@ -12,30 +12,20 @@ def disable_telemetry_events():
 """
 
 
-def settings_after(folder, first, use):
+def settings_after(folder, first):
     (folder / "onnxruntime.py").write_text(STAND_IN)
     code = f"""
-        import contextlib, os, sys
+        import os, sys
         sys.path.insert(0, {str(folder)!r})
-        sys.modules["torch"] = None  # the exporter then stops early, which saves seconds
         os.environ.pop("ORT_DISABLE_TELEMETRY", None)
         {first}
-        with contextlib.suppress(ModuleNotFoundError, AttributeError):  # it has no sessions
-            {use}
+        import sbs_fast.adapters.onnxruntime
         import onnxruntime
         print(onnxruntime.at_import, *onnxruntime.calls)
     """
     return output_of(code)
 
 
-@pytest.mark.parametrize(
-    "use",
-    [
-        "import sbs_fast.adapters.onnxruntime",
-        "import sbs_fast.export",
-        f"import sbs_fast; sbs_fast.models.load({str(STORED / 'model-1-t5')!r})",
-    ],
-)
 @pytest.mark.parametrize(
     ("first", "expected"),
     [
@@ -44,5 +34,5 @@ def settings_after(folder, first, use):
         ("import onnxruntime", "None disable"),
     ],
 )
-def test_telemetry_is_off_unless_the_variable_is_set(tmp_path, use, first, expected):
-    assert settings_after(tmp_path, first, use) == expected
+def test_telemetry_is_off_unless_the_variable_is_set(tmp_path, first, expected):
+    assert settings_after(tmp_path, first) == expected
