@@ -1,23 +1,28 @@
-"""Time exported models beside CTranslate2 and openvino-genai in one run, and print the ratios."""
+"""Time exported models beside their peers in one run, and print the ratios."""
 
 import argparse
-from functools import partial
 from pathlib import Path
 
+import torch
 import transformers
 
 import sbs_fast as sbs
 
-from . import accuracy, language, translation
+from . import accuracy, conditions, language, translation
 from .checkpoints import Setup
 
 GROUPS = {
-    "short": partial(language.fixed, new_tokens=16),
-    "long": partial(language.fixed, new_tokens=256),
+    "short": language.short,
+    "long": language.long,
+    "larger": language.larger,
     "mixed": language.mixed,
     "shared": language.shared,
     "t5": translation.t5,
     "whisper": translation.whisper,
+    "audio": translation.whisper_from_audio,
+    "threads": conditions.threads,
+    "float": conditions.without_int8,
+    "start": conditions.start,
     "kl": accuracy.divergence,
 }
 
@@ -28,13 +33,13 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--exports", type=Path, default=Path("build/serving"))
-    parser.add_argument("--openvino", type=Path, help="SmolLM2 as optimum-intel exports it")
     arguments = parser.parse_args()
     if unknown := set(arguments.groups) - set(GROUPS):
         parser.error(f"unknown groups: {', '.join(sorted(unknown))}")
 
     transformers.logging.disable_progress_bar()
-    setup = Setup(arguments.exports, arguments.openvino, arguments.threads, arguments.rounds)
+    torch.set_num_threads(arguments.threads)  # for Whisper's features
+    setup = Setup(arguments.exports, arguments.threads, arguments.rounds)
     print(f"{arguments.threads} thread(s), {sbs.instruction_set()}")
     for name in arguments.groups or GROUPS:
         print(name)

@@ -1,5 +1,6 @@
 """The mean KL of each engine's next token from that of the float32 model."""
 
+import inspect
 from typing import Any
 
 import ctranslate2
@@ -11,13 +12,13 @@ import sbs_fast as sbs
 from sbs_fast import models
 from sbs_fast.export._trial import divergences
 
-from .checkpoints import SMOLLM2, T5, Setup
+from .checkpoints import SMOLLM2, T5, WHISPER, Setup
 from .texts import QUESTIONS, SENTENCES
-from .translation import TASK
+from .translation import TASK, speech
 
 
-def _along(model: Any, prompt: list[int], tokens: list[int]) -> np.ndarray:
-    step, rows = models.model_step(model, prompt), []
+def _along(model: Any, inputs: Any, tokens: list[int], start: Any = None) -> np.ndarray:
+    step, rows = models.model_step(model, inputs, decoder_input_ids=start), []
 
     def recording(beams: sbs.Beams) -> Any:
         rows.append(step(beams))
@@ -46,6 +47,27 @@ def divergence(setup: Setup) -> None:
             expected, np.array(generator.forward_batch(whole.tolist()))[0, start - 1 : -1]
         )
     print(f"  SmolLM2: {np.mean(ours):.4f}; CTranslate2 {np.mean(theirs):.4f}; {len(ours)} tokens")
+
+    # Long enough for flash attention to take most keys in int8.
+    ours, text = (
+        [],
+        tokenizer.encode(" ".join(SENTENCES + QUESTIONS) + "\n" + inspect.getsource(sbs.Sampler)),
+    )
+    for length in range(300, 2000, 200):
+        whole = exact.generate(torch.tensor([text[:length]]), **sampling)
+        expected = exact(whole).logits[0, length - 1 : -1].numpy()
+        ours += divergences(expected, _along(model, text[:length], whole[0, length:].tolist()))
+    print(f"  SmolLM2 after 300 to 1,900 tokens: {np.mean(ours):.4f}; {len(ours)} tokens")
+
+    processor, prompt, clips = speech(WHISPER)
+    exact = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(WHISPER)
+    model, ours = setup.ours(WHISPER), []
+    for features in processor(clips, sampling_rate=16_000, return_tensors="pt").input_features:
+        tokens = exact.generate(features[None], language="en")[0].tolist()
+        read = torch.tensor([prompt + tokens[:-1]])
+        expected = exact(features[None], decoder_input_ids=read).logits[0, len(prompt) - 1 :]
+        ours += divergences(expected.numpy(), _along(model, features, tokens, prompt))
+    print(f"  whisper-tiny, along its transcripts: {np.mean(ours):.4f}; {len(ours)} tokens")
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(T5)
     exact = transformers.AutoModelForSeq2SeqLM.from_pretrained(T5)

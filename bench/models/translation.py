@@ -1,15 +1,16 @@
-"""t5-small on 40 sentences, and whisper-tiny on speech, with real stopping."""
+"""t5-small on 40 sentences, and Whisper on speech, with real stopping."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import ctranslate2
+import numpy as np
 import transformers
 
 import sbs_fast as sbs
 
-from .checkpoints import T5, WHISPER, Setup
+from .checkpoints import T5, WHISPER, WHISPER_BASE, Setup
 from .race import race
 from .texts import SENTENCES, speak
 
@@ -53,13 +54,16 @@ def t5(setup: Setup) -> None:
     )
 
 
-def whisper(setup: Setup) -> None:
-    processor = transformers.AutoProcessor.from_pretrained(WHISPER)
+def speech(name: str) -> tuple[Any, list[int], list[np.ndarray]]:
+    """Return a model's processor and prompt, and six clips."""
+    processor = transformers.AutoProcessor.from_pretrained(name)
     processor.tokenizer.set_prefix_tokens(language="en", task="transcribe")
-    prompt = processor.tokenizer.prefix_tokens
-    clips = [
-        speak(" ".join(SENTENCES[start : start + 1 + start // 2])) for start in range(0, 12, 2)
-    ]
+    texts = [" ".join(SENTENCES[start : start + 1 + start // 2]) for start in range(0, 12, 2)]
+    return processor, processor.tokenizer.prefix_tokens, list(map(speak, texts))
+
+
+def whisper(setup: Setup) -> None:
+    processor, prompt, clips = speech(WHISPER)
     features = processor(clips, sampling_rate=16_000, return_tensors="np").input_features
     model, peer = setup.ours(WHISPER), setup.ctranslate2(WHISPER, ctranslate2.models.Whisper)
 
@@ -80,3 +84,29 @@ def whisper(setup: Setup) -> None:
         partial(_ours, model, inputs, search, 1),
         CTranslate2={f"batch {n}": partial(theirs, n) for n in (1, 3, 6)},
     )
+
+
+def whisper_from_audio(setup: Setup) -> None:
+    """One clip at a time, as the peer takes them, with the features and the text."""
+    processor, prompt, clips = speech(WHISPER_BASE)
+    model = setup.ours(WHISPER_BASE)
+    peers = {f"group {size}": setup.openvino(WHISPER_BASE, size) for size in (32, 512)}
+
+    def ours() -> int:
+        words = 0
+        with sbs.Batcher(model) as batcher:
+            for clip in clips:
+                features = processor(clip, sampling_rate=16_000, return_tensors="np").input_features
+                search = sbs.GreedySearch(max_length=224, eos=model.eos, threads=setup.threads)
+                inputs = {"input_features": features, "decoder_input_ids": prompt}
+                tokens = batcher.submit(inputs, search).result().sequences[0]
+                words += len(processor.decode(tokens, skip_special_tokens=True).split())
+        return words
+
+    def theirs(peer: Any) -> int:
+        options = {"language": "<|en|>", "task": "transcribe", "max_new_tokens": 224}
+        return sum(len(str(peer.generate(clip, **options)).split()) for clip in clips)
+
+    settings = {label: partial(theirs, peer) for label, peer in peers.items() if peer}
+    label = "whisper-base, greedy, 6 clips (words)"
+    race(label, setup.rounds, ours, **{"openvino_genai": settings} if settings else {})
