@@ -29,7 +29,7 @@ void BlockLayout::pack(float* heads, std::byte* block) const {
     }
     // The keys' rows are free from here on.
     kernels.stage_head(value_heads, count * size, nullptr, 1, *dtype, heads);
-    for (std::size_t i = 0; i < size; ++i) values.set_header(value_panels, i, 0, 1);
+    for (std::size_t i = 0; i < size; ++i) values.set_header(value_panels, i, 1);
   } else {
     kernels.center_heads(heads, count, size, reinterpret_cast<float*>(block));
     for (std::size_t k = 0; k < count; ++k) {
@@ -38,13 +38,13 @@ void BlockLayout::pack(float* heads, std::byte* block) const {
       keys.set_column(key_panels, k, levels, scale);
     }
     std::fill(value_heads + count * size, value_heads + 4 * values.steps() * size, 0.f);
-    auto* const steps = reinterpret_cast<std::int32_t*>(heads);
-    std::int32_t* const sums = steps + values.steps() * size;
-    kernels.quantize_columns(value_heads, count, size, steps, spare, sums);
-    for (std::size_t i = 0; i < size; ++i)
-      values.set_header(value_panels, i, sums[i], spare[i] / 255);
+    kernels.quantize_columns(value_heads, count, size, reinterpret_cast<std::int32_t*>(heads),
+                             spare);
+    for (std::size_t i = 0; i < size; ++i) values.set_header(value_panels, i, spare[i] / 255);
   }
   values.set_steps(value_panels, size, heads);
+  keys.finish(key_panels, count);
+  values.finish(value_panels, size);
 }
 
 void KeyBlocks::reset(std::optional<DType> dtype, std::size_t size, std::size_t planes,

@@ -62,6 +62,7 @@ Linear::Linear(Arena& arena, std::span<const Weights> parts, std::vector<float> 
     pack(part, first, panels);
     first += part.outputs;
   }
+  layout_.finish(panels, outputs_);
 }
 
 void Linear::pack(const Weights& part, std::size_t first_column, std::byte* panels) const {

@@ -50,22 +50,16 @@ void PanelLayout::clear_spare_columns(std::byte* panels, std::size_t columns) co
 
 void PanelLayout::set_column(std::byte* panels, std::size_t column, const void* weights,
                              float scale, float bias) const {
-  const auto* const levels = static_cast<const std::int8_t*>(weights);
-  const int sum = is_int8() ? model_kernels().sum_levels(levels, inputs_) : 0;
-  set_header(panels, column, sum, scale, bias);
+  set_header(panels, column, scale, bias);
   (step_bytes_ == 4 ? copy_strided<4> : copy_strided<2>)(static_cast<const std::byte*>(weights),
                                                          step_bytes_,
                                                          panels + weights_offset(column),
                                                          panel_columns() * step_bytes_, steps_);
 }
 
-void PanelLayout::set_header(std::byte* panels, std::size_t column, int sum_of_weights, float scale,
-                             float bias) const {
-  // The level that stands for 0, as the kernel sees it.
-  const int zero = (has_positive_rows_ ? 0 : 128) - (has_signed_levels() ? 128 : 0);
-  const std::int32_t start = -zero * sum_of_weights;
+void PanelLayout::set_header(std::byte* panels, std::size_t column, float scale, float bias) const {
   std::byte* const cell = panels + header_offset(column);
-  std::memcpy(cell, &start, 4);
+  std::memset(cell, 0, 4);
   std::memcpy(cell + 4 * panel_columns(), &scale, 4);
   std::memcpy(cell + 8 * panel_columns(), &bias, 4);
 }
@@ -80,6 +74,13 @@ void PanelLayout::set_steps(std::byte* panels, std::size_t columns, const void* 
                   bytes);
     }
   }
+}
+
+void PanelLayout::finish(std::byte* panels, std::size_t columns) const {
+  if (!is_int8()) return;
+  // The level that stands for 0, as the kernel sees it.
+  const std::uint32_t zeros = has_positive_rows_ == has_signed_levels() ? 0x80808080 : 0;
+  kernel_->set_starts(panels, divide_up(columns, panel_columns()), steps_, zeros);
 }
 
 void PanelLayout::read_column(const std::byte* panels, std::size_t column, float* out) const {

@@ -56,9 +56,11 @@ class PanelLayout {
   void set_column(std::byte* panels, std::size_t column, const void* weights, float scale,
                   float bias = 0) const;
   // The other way to fill them: a column's header, and then all columns' weights step by step.
-  void set_header(std::byte* panels, std::size_t column, int sum_of_weights, float scale,
-                  float bias = 0) const;
+  void set_header(std::byte* panels, std::size_t column, float scale, float bias = 0) const;
   void set_steps(std::byte* panels, std::size_t columns, const void* weights) const;
+  // Call it once the panels are filled.
+  void finish(std::byte* panels, std::size_t columns) const;
+
   // Writes a column's weights, times its scale.
   void read_column(const std::byte* panels, std::size_t column, float* out) const;
 

@@ -28,7 +28,7 @@ namespace {
 }
 
 [[gnu::flatten]] void quantize_columns(const float* heads, std::size_t count, std::size_t size,
-                                       std::int32_t* steps, float* scales, std::int32_t* sums) {
+                                       std::int32_t* steps, float* scales) {
   for (std::size_t i = 0; i < size; i += kWidth) {
     Batch<float> peaks(1e-30f), faults(0);
     for (std::size_t k = 0; k < count; ++k) {
@@ -38,17 +38,14 @@ namespace {
     }
     (peaks / 127.f + faults).store_unaligned(scales + i);
     const Batch<float> inverse = 127.f / peaks;
-    Batch<std::int32_t> total(0);
     for (std::size_t first = 0; first < count; first += 4) {
       Batch<std::int32_t> word(0);
       for (int k = 0; k < 4; ++k) {
         const auto level = xsimd::nearbyint_as_int(load(heads + (first + k) * size + i) * inverse);
-        total += level;
         word |= (level & 255) << 8 * k;
       }
       word.store_unaligned(steps + first / 4 * size + i);
     }
-    total.store_unaligned(sums + i);
   }
 }
 

@@ -45,12 +45,19 @@ struct Step : ByteStep<3, 4, false> {
   }
 };
 #elif defined(SBS_ISA_avx2)
-// A pair of products of unsigned levels would saturate 16 bits. A signed level's size is at most
-// 128, so it gives its sign to the weight.
+// A pair of products with unsigned levels would saturate 16 bits, so a weight's size meets a level
+// that has taken its sign. Flipping the level's bits is faster than negating it, and errs by the
+// same amount for every row, which the starting sums cancel.
 struct Step : ByteStep<2, 4, true> {
-  static Sum add(Sum sum, Words row, Words weights) {
-    const __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(__m256i(row)),
-                                               _mm256_sign_epi8(__m256i(weights), __m256i(row)));
+  struct Weights {
+    __m256i sizes, signs;
+  };
+  static Weights load(const std::byte* from) {
+    const auto weights = read<__m256i>(from);
+    return {_mm256_abs_epi8(weights), _mm256_cmpgt_epi8(__m256i{}, weights)};
+  }
+  static Sum add(Sum sum, Words row, Weights weights) {
+    const __m256i pairs = _mm256_maddubs_epi16(weights.sizes, __m256i(row) ^ weights.signs);
     return sum + Sum(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
   }
 };

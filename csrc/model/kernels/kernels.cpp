@@ -21,7 +21,6 @@ extern const ModelKernels SBS_KERNELS = {
     .normalize = normalize,
     .activate = activate,
     .quantize = quantize,
-    .sum_levels = sum_levels,
     .float_matmuls = {matmul_kernel<FloatStep<Float16>>(SBS_ISA_NAME),
                       matmul_kernel<FloatStep<BFloat16>>(SBS_ISA_NAME),
                       matmul_kernel<FloatStep<float>>(SBS_ISA_NAME)},

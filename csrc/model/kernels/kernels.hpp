@@ -58,7 +58,7 @@ struct ModelKernels {
   // Rounds each column of `count` heads to levels from -127 to 127, by a scale of its own. A word
   // of `steps` holds one column of four heads. Zeros must follow the heads, up to a multiple of 4.
   void (*quantize_columns)(const float* heads, std::size_t count, std::size_t size,
-                           std::int32_t* steps, float* scales, std::int32_t* sums);
+                           std::int32_t* steps, float* scales);
   // Turns a block's scores into weights relative to each query's highest, and rescales the sums so
   // far. `block_scales` is then the factor of each query's weights. With the `mean` that int8 keys
   // have lost, the weights are `levels` up to 255, and otherwise they replace the scores. A score
@@ -75,7 +75,6 @@ struct ModelKernels {
   // value of one level, which is NaN for a row that is not finite.
   float (*quantize)(const float* row, std::size_t size, bool is_positive, bool as_signed,
                     std::uint8_t* levels);
-  int (*sum_levels)(const std::int8_t* levels, std::size_t count);
 
   MatmulKernel float_matmuls[3];  // by the DType of the weights
 };

@@ -30,6 +30,8 @@ struct MatmulKernel {
   // For int8: whether a level from 0 to 255 is stored less 128, as a signed byte.
   bool has_signed_levels;
   void (*multiply)(const Matmul&);
+  // For int8: sets the starting sums so that a row of `zeros`, four levels a step, sums to 0.
+  void (*set_starts)(std::byte* panels, std::size_t count, std::size_t steps, std::uint32_t zeros);
 };
 
 }  // namespace sbs

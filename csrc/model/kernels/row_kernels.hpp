@@ -113,11 +113,5 @@ XSIMD_INLINE auto low_bytes(Batch<float> lanes) {
   return peak / steps + xsimd::reduce_add(faults);
 }
 
-int sum_levels(const std::int8_t* levels, std::size_t count) {
-  int sum = 0;
-  for (std::size_t i = 0; i < count; ++i) sum += levels[i];
-  return sum;
-}
-
 }  // namespace
 }  // namespace sbs

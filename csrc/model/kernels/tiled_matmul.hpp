@@ -51,6 +51,23 @@ class TiledMatmul {
     }
   }
 
+  [[gnu::flatten]] static void set_starts(std::byte* panel, std::size_t count, std::size_t steps,
+                                          std::uint32_t zeros) {
+    const auto row = Step::broadcast(reinterpret_cast<const std::byte*>(&zeros));
+    for (; count > 0; --count) {
+      Sum sums[kVectors] = {};
+      std::byte* weights = panel + kPanelHeaderLines * 4 * kColumns;
+      for (std::size_t step = 0; step < steps; ++step, weights += kStepBytes) {
+        unrolled<kVectors>([&](std::size_t v) {
+          sums[v] = Step::add(sums[v], row, Step::load(weights + v * kStepBytes / kVectors));
+        });
+      }
+      unrolled<kVectors>([&](std::size_t v) { sums[v] = -sums[v]; });
+      std::memcpy(panel, sums, sizeof sums);
+      panel = weights;
+    }
+  }
+
  private:
   static constexpr std::size_t kStepBytes = kColumns * Step::kWeightBytes, kLoneTileAhead = 4096;
 
@@ -151,7 +168,8 @@ class TiledMatmul {
 
 template <class Step>
 constexpr MatmulKernel matmul_kernel(const char* name, bool has_signed_levels = false) {
-  return {name, TiledMatmul<Step>::kColumns, has_signed_levels, TiledMatmul<Step>::multiply};
+  return {name, TiledMatmul<Step>::kColumns, has_signed_levels, TiledMatmul<Step>::multiply,
+          TiledMatmul<Step>::set_starts};
 }
 
 }  // namespace
