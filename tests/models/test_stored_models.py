@@ -155,6 +155,20 @@ def test_a_damaged_folder_says_so(tmp_path, version, name, damage):
         models.load(copy)
 
 
+@pytest.mark.parametrize("name", ["qwen3-int8", "gpt2", "t5-int8", "whisper-int8"])
+def test_damage_to_any_tensor_is_noticed(tmp_path, name):
+    weights = shutil.copytree(STORED / f"model-2-{name}", tmp_path / "model") / FILES[2][1]
+    whole = weights.read_bytes()
+    start = 8 + int.from_bytes(whole[:8], "little")
+    header = json.loads(whole[8:start])
+    for tensor in header.pop("__metadata__"):
+        damaged = bytearray(whole)
+        damaged[start + header[tensor]["data_offsets"][0]] ^= 1
+        weights.write_bytes(damaged)
+        with pytest.raises(ValueError, match=r"its weights\.safetensors is not as it was written"):
+            models.load(weights.parent)
+
+
 @pytest.mark.parametrize("link", [os.symlink, os.link])
 @pytest.mark.parametrize("version", FILES)
 def test_a_folder_of_links_loads(tmp_path, version, link):
@@ -185,6 +199,7 @@ def rewrite_record(folder, edit):
     "edit",
     [
         lambda record: record.update(version=3),
+        lambda record: record["stacks"]["decoder"]["blocks"][0].pop("frequencies"),
         lambda record: record["stacks"]["decoder"]["blocks"][0].update(output_norm={}),
     ],
 )

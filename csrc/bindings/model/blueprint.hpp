@@ -30,7 +30,7 @@ class BlueprintReader {
   static AttentionShape attention(py::handle shape, py::handle stack, bool is_int8) {
     const auto size = [&](const char* name) { return shape.attr(name).cast<std::size_t>(); };
     const auto table = [&](const char* name) {
-      return floats(py::getattr(stack, name, py::none()));
+      return stack.is_none() ? std::vector<float>() : floats(stack.attr(name));
     };
     return {size("query_heads"),
             size("key_heads"),
@@ -67,7 +67,8 @@ class BlueprintReader {
   Embedding embedding(const py::object& given) {
     if (given.is_none()) return {};
     constexpr int kAligned = py::detail::npy_api::NPY_ARRAY_ALIGNED_;
-    const auto table = py::array::ensure(given, py::array::c_style | kAligned);
+    // The first conversion may read a file, and `ensure` would hide what goes wrong there.
+    const auto table = py::array::ensure(py::array(given), py::array::c_style | kAligned);
     const std::optional<DType> dtype = table ? dtype_of(table) : std::nullopt;
     require(dtype.has_value(), "embeddings are floating-point");
     tables.append(table);
