@@ -29,6 +29,10 @@ class WaitingLine:
     def record_service(self, job: Job, now: float) -> None:
         self._service_times.append((now - job.start_time, job.steps))
 
+    def forget_service_times(self) -> None:
+        """The next requests may be of quite another kind."""
+        self._service_times.clear()
+
     def admit(self, running: Iterable[Job], now: float) -> tuple[list[Job], list[Job]]:
         """Take out the jobs that start now, and those that could no longer finish in time."""
         if not self._by_k:
@@ -69,7 +73,9 @@ class WaitingLine:
 
     def _is_too_late(self, job: Job, now: float) -> bool:
         """Under overload, a job that starts too late takes the time of one that would finish."""
-        if job.deadline == math.inf or job.number >= self._passed_over or not self._service_times:
+        if job.deadline == math.inf or job.number >= self._passed_over:
+            return False
+        if len(self._service_times) <= 10:  # one slow request would set the estimate
             return False
         limit = job.search.max_length
         times = sorted(seconds * min(limit / steps, 1) for seconds, steps in self._service_times)

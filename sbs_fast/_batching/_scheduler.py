@@ -7,6 +7,7 @@ import operator
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -44,6 +45,7 @@ class Scheduler:
 
     def _start_empty(self) -> None:
         self._running: dict[Job, None] = {}  # oldest first; the thread's own
+        self._cancelled: deque[int] = deque()  # keys of `_open`
         self._lock = threading.Lock()  # guards the rest, and is never held in a user's code
         self._open: dict[int, Job] = {}  # by the id of the search
         self._waiting = WaitingLine(self._max_rows)
@@ -95,8 +97,8 @@ class Scheduler:
 
     def _notice_cancelling(self, key: int, future: Future[Any]) -> None:
         if future.cancelled():
-            with holding(self._lock):
-                heapq.heappush(self._alarms, (-math.inf, key))
+            # Without the lock, which this thread may hold if the collector is closing a `map`.
+            self._cancelled.append(key)
 
     def _work(self) -> None:
         with self._lock:
@@ -126,6 +128,8 @@ class Scheduler:
         ended = set()
         with self._lock:
             now = time.monotonic()
+            while self._cancelled:
+                heapq.heappush(self._alarms, (-math.inf, self._cancelled.popleft()))
             while self._alarms and self._alarms[0][0] <= now:
                 job = self._open.get(heapq.heappop(self._alarms)[1])
                 if job is not None and job.due_time() <= now:
@@ -142,6 +146,7 @@ class Scheduler:
             started, shed = self._waiting.admit(self._running, time.monotonic())
             self._running |= dict.fromkeys(started)
             if not self._running and not shed:
+                self._waiting.forget_service_times()
                 self._thread = None
                 self._thread_ended.set()
                 return False

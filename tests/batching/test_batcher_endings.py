@@ -203,3 +203,14 @@ def test_a_request_that_is_never_ready_holds_up_no_other_and_times_out(engine):
         assert_identical(batcher.submit(3, mixed(3)).result(PATIENCE), alone(3, mixed(3)))
         assert isinstance(late.exception(PATIENCE), TimeoutError)
         assert stuck.cancel()
+
+
+def test_a_future_may_be_cancelled_under_the_schedulers_lock(engine):
+    """As when the garbage collector closes an abandoned `map` on the batcher's own thread."""
+    with sbs.Batcher(engine) as batcher:
+        future = batcher.submit(1, endless())
+        with batcher._scheduler._lock:
+            (thread := threading.Thread(target=future.cancel)).start()
+            thread.join(5)
+            assert not thread.is_alive()
+        assert not wait([future], PATIENCE).not_done

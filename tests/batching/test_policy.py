@@ -110,12 +110,22 @@ def test_a_request_that_can_start_at_once_is_never_refused(monkeypatch):
 
 def test_a_short_request_is_not_shed_by_the_times_of_long_ones(monkeypatch):
     simulation = Simulation(monkeypatch, max_rows=1)
-    simulation.add("long", 0, length=500)
-    simulation.add("hopeless", 0, length=500, timeout=0.6)
-    simulation.add("short", 0, length=5, timeout=0.6)
+    for number in range(12):
+        simulation.add(number, 0, length=50)
+    simulation.add("hopeless", 0, length=50, timeout=0.65)
+    simulation.add("short", 0, length=5, timeout=0.65)
     simulation.run()
     assert "overloaded" in str(simulation.futures["hopeless"].exception())
     assert simulation.futures["short"].result().lengths[0] == 5
+
+
+def test_one_slow_request_sheds_no_other(monkeypatch):
+    simulation = Simulation(monkeypatch, max_rows=4)
+    simulation.add("slow", 0, prompt=2000)
+    for number in range(20):
+        simulation.add(number, 2.005, k=4, timeout=1)
+    simulation.run()
+    assert [future.exception() for future in simulation.futures.values()] == [None] * 21
 
 
 @pytest.mark.parametrize("timeout", [0, -3.5])
