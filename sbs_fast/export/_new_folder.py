@@ -20,8 +20,7 @@ def new_folder(out: Path, last: str) -> Iterator[Path]:
     if exists and (not out.is_dir() or (first := next(out.iterdir(), None))):
         holding = f" and holds {first.name}" if out.is_dir() and first else ""
         raise FileExistsError(f"{out} exists{holding}; remove it, or export to another folder")
-    home = out if exists else out.parent
-    home.mkdir(parents=True, exist_ok=True)
+    home = next(filter(Path.exists, [out, *out.parents]))
     with (
         _unwinding_at_sigterm(),
         tempfile.TemporaryDirectory(prefix=".draft-", dir=home) as scratch,
@@ -36,6 +35,7 @@ def new_folder(out: Path, last: str) -> Iterator[Path]:
         if exists:
             _move_all(paths, out)
         else:
+            out.parent.mkdir(parents=True, exist_ok=True)
             draft.rename(out)
 
 

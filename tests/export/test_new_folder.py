@@ -65,5 +65,5 @@ def test_a_full_disk_says_so(tmp_path, monkeypatch, name):
     checkpoint, make = tiny.save(tiny.model_of("llama")), Path.mkdir
     monkeypatch.setattr(Path, "mkdir", mkdir)
     with pytest.raises(OSError, match="No space left"):
-        export(checkpoint, tmp_path / "out")
+        export(checkpoint, tmp_path / "new/out")
     assert not list(tmp_path.iterdir())
