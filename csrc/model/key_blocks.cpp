@@ -5,6 +5,15 @@
 #include "model/dispatch.hpp"
 
 namespace sbs {
+namespace {
+
+bool are_finite(const float* values, std::size_t count) {
+  int faults = 0;
+  for (std::size_t i = 0; i < count; ++i) faults |= values[i] - values[i] != 0;
+  return !faults;
+}
+
+}  // namespace
 
 BlockLayout::BlockLayout(std::optional<DType> dtype, std::size_t size, std::size_t count)
     : keys(dtype, size),
@@ -25,7 +34,11 @@ void BlockLayout::pack(float* heads, std::byte* block) const {
   if (const std::optional<DType> dtype = keys.dtype()) {
     for (std::size_t k = 0; k < count; ++k) {
       kernels.stage_head(heads + k * size, size, nullptr, 1, *dtype, spare);
-      keys.set_column(key_panels, k, spare, 1);
+      // Even a weight of 0 would spread a NaN to the tokens before this one, so its score takes it.
+      float* const value = value_heads + k * size;
+      const bool is_sound = are_finite(value, size);
+      if (!is_sound) std::fill_n(value, size, 0.f);
+      keys.set_column(key_panels, k, spare, 1, is_sound ? 0 : kNaN);
     }
     // The keys' rows are free from here on.
     kernels.stage_head(value_heads, count * size, nullptr, 1, *dtype, heads);

@@ -192,7 +192,9 @@ void stage_head(const float* from, std::size_t size, const float* rotation, floa
       } else {
         std::uint32_t bits;
         std::memcpy(&bits, &value, 4);
-        return static_cast<Element>((bits + 0x7fff + (bits >> 16 & 1)) >> 16);  // to nearest even
+        // To nearest even. The carry would turn some NaNs into 0.
+        bits = (bits & 0x7fffffff) > 0x7f800000 ? 0x7fc00000 : bits + 0x7fff + (bits >> 16 & 1);
+        return static_cast<Element>(bits >> 16);
       }
     };
     Element* __restrict out = static_cast<Element*>(to);
