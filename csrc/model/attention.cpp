@@ -52,39 +52,59 @@ void Attention::attend(std::size_t layer, const AttentionPlan& plan, const Float
   threads.for_ranges(groups * shape_.key_heads, nanoseconds, run);
 }
 
+// Requests with one system prompt share its packed blocks. Going a few prefills at a time keeps the
+// packed copies small, however many there are.
 void Attention::attend_in_prefills(std::size_t layer, const AttentionPlan& plan,
                                    const FloatRows& queries, const FloatRows& out,
                                    ThreadPool& threads) {
   const std::size_t size = shape_.padded_size(), heads = shape_.key_heads;
   const DType stored = shape_.stored();
-  blocks_.resize(std::max(blocks_.size(), 2 * plan.prefills.size()));
   std::vector<FlashAttention::Packing> packings;
+  std::vector<const std::byte* const*> paths;  // for each packing
   std::vector<FlashRows> runs;
+  const auto fill = [&](auto index, auto head, auto first, auto count, float* keys, float* values) {
+    HeadList list{paths[index] + first, count, offset_of(layer, head), size, stored};
+    model_kernels().widen_heads(list, keys);
+    list.offset += head_bytes_;
+    model_kernels().widen_heads(list, values);
+  };
+  const auto finish_runs = [&] {
+    flash_.pack(shape_, packings, threads, fill);
+    flash_.attend(shape_, layer, runs, queries, out, threads);
+    packings.clear();
+    paths.clear();
+    runs.clear();
+  };
+  const std::byte* packed_end = nullptr;  // the last slot in `earlier_blocks_`
   for (const auto& [first_row, rows, path] : plan.prefills) {
-    KeyBlocks &earlier = blocks_[packings.size()], &latest = blocks_[packings.size() + 1];
     const std::size_t position = path.length - rows;
-    earlier.reset(shape_.is_rounded ? std::nullopt : std::optional(stored), size, heads,
-                  shape_.first_in_window(layer, position + 1) / kBlockKeys,
-                  (path.length - 1) / kBlockKeys * kBlockKeys);
-    latest.reset(stored, size, heads, position / kBlockKeys, path.length);
-    for (KeyBlocks* each : {&earlier, &latest})
-      packings.push_back({each, 0, each->first_block(), each->end_block()});
-    runs.push_back({first_row, rows, position, &earlier, 0, &latest, plan.rotation(first_row)});
+    const std::size_t first = shape_.first_in_window(layer, position + 1) / kBlockKeys;
+    const std::size_t end = (path.length - 1) / kBlockKeys * kBlockKeys;
+    const auto* const slots = &plan.paths[path.start];
+    const bool is_packed =
+        end == 0 || (slots[end - 1] == packed_end && first >= earlier_blocks_.first_block());
+    if (!is_packed || runs.size() == latest_blocks_.size()) finish_runs();
+    const auto add = [&](KeyBlocks& blocks, auto dtype, std::size_t block, std::size_t length) {
+      blocks.reset(dtype, size, heads, block, length);
+      packings.push_back({&blocks, 0, block, blocks.end_block()});
+      paths.push_back(slots);
+    };
+    if (!is_packed) {
+      add(earlier_blocks_, shape_.is_rounded ? std::nullopt : std::optional(stored), first, end);
+      packed_end = slots[end - 1];
+    }
+    KeyBlocks& latest = latest_blocks_[runs.size()];
+    add(latest, stored, position / kBlockKeys, path.length);
+    runs.push_back(
+        {first_row, rows, position, &earlier_blocks_, 0, &latest, plan.rotation(first_row)});
   }
-  flash_.pack(shape_, packings, threads,
-              [&](auto index, auto head, auto first, auto count, float* keys, float* values) {
-                HeadList list{&plan.paths[plan.prefills[index / 2].path.start + first], count,
-                              offset_of(layer, head), size, stored};
-                model_kernels().widen_heads(list, keys);
-                list.offset += head_bytes_;
-                model_kernels().widen_heads(list, values);
-              });
-  flash_.attend(shape_, layer, runs, queries, out, threads);
+  finish_runs();
 }
 
 void Attention::trim() {
   scratch_.clear();
-  blocks_.clear();
+  earlier_blocks_ = {};
+  latest_blocks_ = {};
   pool_->trim();
 }
 

@@ -2,6 +2,8 @@
 // come with it, whichever slots its path lies in, and on any number of threads.
 #pragma once
 
+#include <array>
+
 #include "model/attention_plan.hpp"
 #include "model/flash_attention.hpp"
 
@@ -37,7 +39,9 @@ class Attention {
   std::size_t head_bytes_;
   std::shared_ptr<SlotPool> pool_;
   std::vector<Buffer<float>> scratch_;  // one for each worker
-  std::vector<KeyBlocks> blocks_;       // two for each prefill
+  // A prompt's blocks before the last, and for a few prefills the blocks that their rows lie in.
+  KeyBlocks earlier_blocks_;
+  std::array<KeyBlocks, 8> latest_blocks_;
   FlashAttention flash_;
 };
 
