@@ -1,6 +1,6 @@
 """Keeps the slots of recent prompts, so that a later one computes only what is new."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from typing import NamedTuple
 
 import numpy as np
@@ -43,8 +43,11 @@ class PrefixCache:
         """Keep a prompt, by its last slot."""
         key = prompt.tobytes()
         self._tokens += len(prompt) - self._nearest(key)[0]
-        if self._ends.pop(key, None) is None:
-            self._sorted.insert(bisect_left(self._sorted, key), key)
+        place = bisect_right(self._sorted, key)
+        # A start of this prompt, such as an earlier piece of it, needs no place of its own.
+        if place and key.startswith(self._sorted[place - 1]):
+            del self._ends[self._sorted.pop(place := place - 1)]
+        self._sorted.insert(place, key)
         self._ends[key] = end
 
     def trim(self) -> None:

@@ -18,6 +18,7 @@ from support import tiny
 from tokenizers import Encoding
 
 from sbs_fast import models
+from sbs_fast.models import _folder
 from sbs_fast.models._network import Network
 
 SYSTEM = np.arange(300) % 47 + 2
@@ -150,6 +151,44 @@ def test_long_prompts_are_read_in_pieces(budget, tokens_read):
     assert max(tokens_read) <= 50 + 3 * 4
     assert sum(tokens_read) <= (605 if budget else 1403) + 4 * 4 * 4  # none is read twice
     assert model.cache_bytes == (600 * 256 if budget else 0)
+
+
+def test_the_pieces_of_a_prompt_take_one_place_in_the_cache(tokens_read):
+    prompts = [np.append(first, SYSTEM[:99]) for first in range(2, 42)]
+    with sbs.Batcher(models.load(tiny.folder_of("llama", True)), max_prefill_tokens=10) as batcher:
+        for _ in "new", "cached":
+            tokens_read.clear()
+            list(batcher.map((prompt, sbs.GreedySearch(max_length=1)) for prompt in prompts))
+    assert sum(tokens_read) == len(prompts)
+
+
+@pytest.mark.parametrize("name", ["llama", "mistral"])
+def test_many_prompts_in_one_pass_share_what_they_can(name):
+    model, lone = (
+        models.load(tiny.folder_of(name, True), prefix_cache_bytes=n) for n in (2**28, 0)
+    )
+    starts = [SYSTEM] * 10 + [SYSTEM[:5], SYSTEM[:250], SYSTEM[::-1], SYSTEM]
+    models.model_step(model, starts)
+    prompts = [np.append(start, [2 + i] * 9) for i, start in enumerate(starts)]
+    together = sbs.greedy_search(models.model_step(model, prompts), max_length=2, batch=14)
+    expected = [sbs.greedy_search(models.model_step(lone, each), max_length=2) for each in prompts]
+    assert bits(together) == bits(expected)
+
+
+@pytest.mark.parametrize("int8", [False, True])
+def test_a_token_that_gives_nan_spoils_no_earlier_one(tmp_path, int8):
+    with _folder.open_folder(STORED / f"model-1-llama-biases{'-int8' * int8}") as blueprint:
+        tokens = np.array(blueprint.decoder.tokens, np.float32)
+        tokens[49] = np.uint32(0x7FFFFFFF).view(np.float32)
+        blueprint.decoder.tokens = tokens
+        _folder.write_folder(tmp_path, blueprint)
+    model = models.load(tmp_path)
+    with pytest.raises(ValueError, match="NaN"):
+        sbs.greedy_search(models.model_step(model, [3, 4, 5, 49, 9]), max_length=1)
+    found, expected = (
+        alone(each, [3, 4, 5, 6, 7], search_of(1)) for each in (model, models.load(tmp_path))
+    )
+    assert bits([found]) == bits([expected])
 
 
 @pytest.mark.parametrize("int8", [False, True])
