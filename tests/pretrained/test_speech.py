@@ -16,7 +16,7 @@ from support.pretrained import export_int8, load, run
 
 from sbs_fast import models
 from sbs_fast.adapters.transformers import model_step
-from sbs_fast.models._folder import read_folder, write_folder
+from sbs_fast.models._folder import open_folder, write_folder
 
 pytestmark = pytest.mark.pretrained
 
@@ -51,10 +51,9 @@ def test_speech_through_a_folder_by_the_manuals_advice(speech, stores_its_prompt
     features, processor, expected = speech
     folder = export_int8(WHISPER)[0]
     if not stores_its_prompt:  # as the first folders did not
-        folder = shutil.copytree(folder, tmp_path / "model")
-        blueprint = read_folder(folder)
-        del blueprint.manifest.start_tokens[1:]
-        write_folder(folder, blueprint)
+        with open_folder(folder) as blueprint:
+            del blueprint.manifest.start_tokens[1:]
+            write_folder(folder := shutil.copytree(folder, tmp_path / "model"), blueprint)
     model, config = models.load(folder), hf.GenerationConfig.from_pretrained(WHISPER)
     options = {"eos": model.eos, "max_length": config.max_length - len(model.start_tokens)}
     bias = dict.fromkeys(config.suppress_tokens, -np.inf)
