@@ -16,7 +16,7 @@ AttentionPlan Attention::plan(std::span<const AttentionPlan::Part> parts) const 
   // Enough to share each load among many, and few enough that their scores stay in cache.
   constexpr std::size_t kQueriesPerTask = 48;
   const std::size_t rows = std::max<std::size_t>(kQueriesPerTask / shape_.queries_per_key(), 1);
-  return AttentionPlan(parts, *pool_, rows, shape_.frequencies);
+  return AttentionPlan(parts, *pool_, rows, shape_.rotaries);
 }
 
 void Attention::store(std::size_t layer, const AttentionPlan& plan, const FloatRows& matrix,
@@ -27,10 +27,10 @@ void Attention::store(std::size_t layer, const AttentionPlan& plan, const FloatR
     for (std::size_t r = begin; r < end; ++r) {
       for (std::size_t h = 0; h < heads; ++h) {
         std::byte* to = plan.rows[r].memory + offset_of(layer, h);
-        model_kernels().stage_head(matrix[r] + h * size, size, plan.rotation(r), 1, shape_.stored(),
-                                   to);
-        model_kernels().stage_head(matrix[r] + (heads + h) * size, size, nullptr, 1,
-                                   shape_.stored(), to + head_bytes_);
+        model_kernels().stage_head(matrix[r] + h * size, size, plan.rotation(layer, r), 1,
+                                   shape_.stored(), to);
+        model_kernels().stage_head(matrix[r] + (heads + h) * size, size, {}, 1, shape_.stored(),
+                                   to + head_bytes_);
       }
     }
   });
@@ -96,7 +96,7 @@ void Attention::attend_in_prefills(std::size_t layer, const AttentionPlan& plan,
     KeyBlocks& latest = latest_blocks_[runs.size()];
     add(latest, stored, position / kBlockKeys, path.length);
     runs.push_back(
-        {first_row, rows, position, &earlier_blocks_, 0, &latest, plan.rotation(first_row)});
+        {first_row, rows, position, &earlier_blocks_, 0, &latest, plan.rotation(layer, first_row)});
   }
   finish_runs();
 }

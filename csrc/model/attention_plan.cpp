@@ -7,7 +7,7 @@
 namespace sbs {
 
 AttentionPlan::AttentionPlan(std::span<const Part> parts, const SlotPool& pool,
-                             std::size_t rows_per_group, std::span<const float> frequencies)
+                             std::size_t rows_per_group, std::span<const Rotary> rotaries)
     : pool_(pool) {
   for (const auto& [slots, is_prefill] : parts) {
     if (&slots->pool() != &pool) throw std::invalid_argument("the slots are another model's");
@@ -17,15 +17,23 @@ AttentionPlan::AttentionPlan(std::span<const Part> parts, const SlotPool& pool,
       add_group(list.subspan(first, std::min(rows_per_group, list.size() - first)));
     }
   }
-  const std::size_t half = frequencies.size();
-  rotations.resize(rows.size() * 2 * half);
+  for (const Rotary& rotary : rotaries) {
+    const std::size_t first = std::ranges::find(rotaries, rotary) - rotaries.begin();
+    rotations_.push_back(first < rotations_.size() ? rotations_[first] : add_table(rotary));
+  }
+}
+
+Rotation AttentionPlan::add_table(const Rotary& rotary) {
+  const std::size_t pairs = rotary.frequencies.size();
+  std::vector<float>& table = tables_.emplace_back(rows.size() * 2 * pairs);
   for (std::size_t r = 0; r < rows.size(); ++r) {
-    for (std::size_t i = 0; i < half; ++i) {
-      const float angle = static_cast<float>(rows[r].position) * frequencies[i];
-      rotations[2 * r * half + i] = std::cos(angle);
-      rotations[(2 * r + 1) * half + i] = std::sin(angle);
+    for (std::size_t i = 0; i < pairs; ++i) {
+      const float angle = static_cast<float>(rows[r].position) * rotary.frequencies[i];
+      table[2 * r * pairs + i] = std::cos(angle) * rotary.scale;
+      table[(2 * r + 1) * pairs + i] = std::sin(angle) * rotary.scale;
     }
   }
+  return {table.data(), pairs};
 }
 
 void AttentionPlan::add_prefill(std::span<const Slot> slots) {

@@ -1,6 +1,8 @@
 // Which slots each row of one model call reads. It is worked out once, and serves every layer.
 #pragma once
 
+#include "model/attention_shape.hpp"
+#include "model/kernels/kernels.hpp"
 #include "model/kv_slots.hpp"
 
 namespace sbs {
@@ -37,30 +39,32 @@ struct AttentionPlan {
     Stretch path;
   };
 
-  // `frequencies` are those of a rotary embedding, or empty. The slots must stay held while the
-  // plan is in use.
+  // There is a rotary embedding for each layer, or none. The slots must stay held while the plan is
+  // in use.
   AttentionPlan(std::span<const Part>, const SlotPool&, std::size_t rows_per_group,
-                std::span<const float> frequencies);
+                std::span<const Rotary>);
+  AttentionPlan(AttentionPlan&&) = default;
 
-  // A row's cosines, then its sines; null without a rotary embedding.
-  const float* rotation(std::size_t row) const {
-    return rotations.empty() ? nullptr : &rotations[row * (rotations.size() / rows.size())];
+  Rotation rotation(std::size_t layer, std::size_t row) const {
+    return rotations_.empty() ? Rotation() : rotations_[layer].rows_later(row);
   }
 
   std::vector<Row> rows;
   std::vector<Group> groups;
   std::vector<Prefill> prefills;
   std::vector<const std::byte*> paths;  // slots' memory, each stretch from the root down
-  std::vector<float> rotations;
   std::size_t reads = 0;  // of a slot by a group's row, with 32 for the row's other work
 
  private:
+  Rotation add_table(const Rotary&);
   void add_prefill(std::span<const Slot>);
   void add_group(std::span<const Slot>);
   Slot common_ancestor(Slot a, Slot b) const;
   Stretch add_path(Slot after, Slot end);
 
   const SlotPool& pool_;
+  std::vector<std::vector<float>> tables_;  // one for each different rotary embedding
+  std::vector<Rotation> rotations_;         // of the first row, in each layer
 };
 
 }  // namespace sbs

@@ -12,8 +12,10 @@ void AttentionShape::check() const {
               "attention takes from 1 to 4,096 layers, heads and numbers in a head");
   require_fit(query_heads % key_heads == 0, "each key head serves as many queries");
   require_fit(windows.size() == layers(), "one window for each layer");
-  require_fit(frequencies.empty() || 2 * frequencies.size() == head_size,
-              "one frequency for each pair of numbers in a head");
+  require_fit(rotaries.empty() || rotaries.size() == layers(),
+              "one rotary embedding for each layer");
+  for (const Rotary& each : rotaries)
+    require_fit(2 * each.frequencies.size() <= head_size, "a head has too few pairs to rotate");
   require_fit(bias.empty() || bias.size() % (2 * query_heads) == query_heads,
               "an odd number of biases for each query head");
 }

@@ -7,11 +7,19 @@
 
 namespace sbs {
 
+// A rotary embedding, which turns as many pairs of a head's numbers as it has frequencies.
+struct Rotary {
+  std::vector<float> frequencies;
+  float scale = 1;  // of the numbers that it turns
+
+  bool operator==(const Rotary&) const = default;
+};
+
 struct AttentionShape {
   std::size_t query_heads, key_heads, head_size;
-  std::vector<float> scales;            // of the scores, one for each layer
-  std::vector<std::uint32_t> windows;   // the most keys that a row reads in each layer; 0 for all
-  std::vector<float> frequencies = {};  // of a rotary embedding: none, or head_size / 2
+  std::vector<float> scales;           // of the scores, one for each layer
+  std::vector<std::uint32_t> windows;  // the most keys that a row reads in each layer; 0 for all
+  std::vector<Rotary> rotaries = {};   // one for each layer, or none
   // For each query head, what is added to a score at each offset of the key from -r to r.
   std::vector<float> bias = {};
   // Whether the model is in int8. Keys and values are then in bfloat16, or in int8 in long runs.

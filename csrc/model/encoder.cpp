@@ -14,7 +14,7 @@ Encoder::Encoder(Stack stack, AttentionShape own, AttentionShape cross, const St
       bytes_in_use_(std::make_shared<std::atomic<std::size_t>>(0)) {
   for (const AttentionShape* shape : {&own_, &cross_}) {
     shape->check();
-    require_fit(shape->frequencies.empty() && std::ranges::max(shape->windows) == 0,
+    require_fit(shape->rotaries.empty() && std::ranges::max(shape->windows) == 0,
                 "attention to a source has no rotary embedding and no window");
   }
   stack_.check(own_, nullptr, decoder);
@@ -144,8 +144,8 @@ void Encoder::pack_chunk(Encoding& encoding, const AttentionShape& shape, std::s
                     __builtin_prefetch(from + 8 * rows.stride + heads * size + i);
                   }
                   const auto stage = model_kernels().stage_head;
-                  stage(from, size, nullptr, 1, DType::float32, keys + k * padded);
-                  stage(from + heads * size, size, nullptr, 1, DType::float32, values + k * padded);
+                  stage(from, size, {}, 1, DType::float32, keys + k * padded);
+                  stage(from + heads * size, size, {}, 1, DType::float32, values + k * padded);
                 }
               });
 }

@@ -46,8 +46,8 @@ class FlashTask {
     for_queries([&](std::size_t q, std::size_t row, std::size_t head) {
       float* const query = state_.queries + q * size;
       model_kernels().stage_head(queries[rows_.first_row + row] + head * head_size, head_size,
-                                 rows_.rotations ? rows_.rotations + row * head_size : nullptr,
-                                 shape_.scales[layer_], DType::float32, query);
+                                 rows_.rotation.rows_later(row), shape_.scales[layer_],
+                                 DType::float32, query);
       if (first < end && rows_.keys->layout(first).keys.is_int8())
         query_scales_[q] = rows_.keys->layout(first).keys.quantize(query, query_levels_ + q * size);
     });
@@ -135,7 +135,7 @@ void FlashAttention::attend(const AttentionShape& shape, std::size_t layer,
       left.first_row += group.count;
       left.first_position += group.count;
       left.count -= group.count;
-      if (left.rotations) left.rotations += group.count * shape.head_size;
+      left.rotation = left.rotation.rows_later(group.count);
       // Few rows wait for the keys as long as six would.
       reads += double(std::max<std::size_t>(group.count, 6)) *
                (left.latest ? left.first_position + 64 : left.keys->end_block() * kBlockKeys);

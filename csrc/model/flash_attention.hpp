@@ -20,7 +20,7 @@ struct FlashRows {
   // For a prompt, whose rows read only up to themselves: the blocks that the rows lie in. A row
   // reads its own block from here, since int8's scales would depend on later tokens.
   const KeyBlocks* latest = nullptr;
-  const float* rotations = nullptr;  // a row's cosines and then its sines, for each row
+  Rotation rotation = {};  // of the first row
 };
 
 class FlashAttention {

@@ -1,6 +1,7 @@
 #include "model/forward_pass.hpp"
 
 #include <algorithm>
+#include <functional>
 
 #include "model/dispatch.hpp"
 #include "model/require.hpp"
@@ -26,12 +27,11 @@ ForwardPass::ForwardPass(const Stack& stack, const FloatRows& hidden, PassMemory
 void ForwardPass::feed_forward(const Block& block) {
   const FloatRows projected = start_block(block);
   const std::size_t inner = block.last.inputs();
-  apply(block.last, hidden_, true, [&](std::size_t r, float* spare) {
+  end_block(block, [&](std::size_t r, float* spare) {
     const float* factors = block.is_gated() ? projected[r] + inner : nullptr;
     model_kernels().activate(block.activation, projected[r], factors, inner, spare);
     return spare;
   });
-  if (stack_.norms_follow) normalize_in_place(block.norm);
 }
 
 FloatRows ForwardPass::project(const Block& block, const AttentionShape& shape) {
@@ -55,8 +55,7 @@ FloatRows ForwardPass::room_to_attend(const Block& block) {
 }
 
 void ForwardPass::add_attended(const Block& block, const FloatRows& attended) {
-  apply(block.last, hidden_, true, [&](std::size_t r, float*) { return attended[r]; });
-  if (stack_.norms_follow) normalize_in_place(block.norm);
+  end_block(block, [&](std::size_t r, float*) { return attended[r]; });
 }
 
 FloatRows ForwardPass::start_block(const Block& block) {
@@ -66,11 +65,30 @@ FloatRows ForwardPass::start_block(const Block& block) {
   return projected;
 }
 
+template <class MakeRow>
+void ForwardPass::end_block(const Block& block, const MakeRow& make_row) {
+  if (block.output_norm) {
+    const FloatRows branch = rows_in(memory_.branch, hidden_.count, stack_.width());
+    apply(block.last, branch, false, make_row);
+    for_hidden_rows([&](std::size_t r) {
+      block.output_norm.apply(branch[r], branch[r]);
+      std::transform(branch[r], branch[r] + stack_.width(), hidden_[r], hidden_[r], std::plus{});
+    });
+  } else {
+    apply(block.last, hidden_, true, make_row);
+  }
+  if (stack_.norms_follow) normalize_in_place(block.norm);
+}
+
 void ForwardPass::normalize_in_place(const Norm& norm) {
-  if (!norm) return;
+  if (norm) for_hidden_rows([&](std::size_t r) { norm.apply(hidden_[r], hidden_[r]); });
+}
+
+template <class Visit>
+void ForwardPass::for_hidden_rows(const Visit& visit) {
   const double nanoseconds = kNanosecondsPerValue * hidden_.count * stack_.width();
   threads_.for_ranges(hidden_.count, nanoseconds, [&](auto begin, auto end, auto) {
-    for (std::size_t r = begin; r < end; ++r) norm.apply(hidden_[r], hidden_[r]);
+    for (std::size_t r = begin; r < end; ++r) visit(r);
   });
 }
 

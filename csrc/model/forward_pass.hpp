@@ -7,7 +7,7 @@ namespace sbs {
 
 // The memory of a pass, which is kept for the next.
 struct PassMemory {
-  Buffer<float> hidden, projected, attended, row_scales;
+  Buffer<float> hidden, projected, attended, branch, row_scales;
   Buffer<std::byte> staged;
   std::vector<Buffer<float>> spare_rows;  // one for each thread
 };
@@ -37,7 +37,11 @@ class ForwardPass {
 
  private:
   FloatRows start_block(const Block&);
+  template <class MakeRow>
+  void end_block(const Block&, const MakeRow&);
   void normalize_in_place(const Norm&);
+  template <class Visit>
+  void for_hidden_rows(const Visit&);
 
   // out = linear(x), or out += that. `make_row(r, spare)` returns row r of x, and may put it there.
   template <class MakeRow>

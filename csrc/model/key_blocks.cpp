@@ -33,7 +33,7 @@ void BlockLayout::pack(float* heads, std::byte* block) const {
   float* const spare = heads + 2 * kBlockKeys * size;
   if (const std::optional<DType> dtype = keys.dtype()) {
     for (std::size_t k = 0; k < count; ++k) {
-      kernels.stage_head(heads + k * size, size, nullptr, 1, *dtype, spare);
+      kernels.stage_head(heads + k * size, size, {}, 1, *dtype, spare);
       // Even a weight of 0 would spread a NaN to the tokens before this one, so its score takes it.
       float* const value = value_heads + k * size;
       const bool is_sound = are_finite(value, size);
@@ -41,7 +41,7 @@ void BlockLayout::pack(float* heads, std::byte* block) const {
       keys.set_column(key_panels, k, spare, 1, is_sound ? 0 : kNaN);
     }
     // The keys' rows are free from here on.
-    kernels.stage_head(value_heads, count * size, nullptr, 1, *dtype, heads);
+    kernels.stage_head(value_heads, count * size, {}, 1, *dtype, heads);
     for (std::size_t i = 0; i < size; ++i) values.set_header(value_panels, i, 1);
   } else {
     kernels.center_heads(heads, count, size, reinterpret_cast<float*>(block));

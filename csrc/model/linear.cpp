@@ -1,6 +1,8 @@
 #include "model/linear.hpp"
 
 #include <algorithm>
+#include <atomic>
+#include <cmath>
 #include <cstring>
 #include <functional>
 #include <utility>
@@ -18,6 +20,16 @@ void copy_dense(const Weights& part, const std::byte* from, std::size_t count, s
   for (std::size_t i = 0, inputs = part.inputs; i < inputs; ++i, from += along, to += kBytes) {
     for (std::size_t o = 0; o < count; ++o)
       std::memcpy(to + o * stride, from + std::ptrdiff_t(o) * across, kBytes);
+  }
+}
+
+// Several threads may do this at once.
+void raise_peaks(const float* row, std::size_t size, float* peaks) {
+  for (std::size_t i = 0; i < size; ++i) {
+    const std::atomic_ref peak(peaks[i]);
+    for (float seen = peak; std::abs(row[i]) > seen;) {
+      if (peak.compare_exchange_weak(seen, std::abs(row[i]))) break;
+    }
   }
 }
 
@@ -43,7 +55,7 @@ Linear::Linear(Arena& arena, std::span<const Weights> parts, std::vector<float> 
   const std::size_t inputs = parts[0].inputs;
   for (const Weights& part : parts) {
     require_fit(part.outputs > 0 && part.inputs == inputs && part.dtype == dtype &&
-                    part.scales.size() == (dtype ? 0 : part.outputs) &&
+                    ((dtype && part.scales.empty()) || part.scales.size() == part.outputs) &&
                     (part.bias.empty() || part.bias.size() == part.outputs),
                 "a linear layer's weights, scales and biases do not fit one another");
     outputs_ += part.outputs;
@@ -83,13 +95,14 @@ void Linear::pack(const Weights& part, std::size_t first_column, std::byte* pane
     for (std::size_t o = first; o < first + count; ++o, rows += stride) {
       require_fit(part.dtype || !std::memchr(rows, 0x80, part.inputs),
                   "an int8 weight is from -127 to 127");
-      layout_.set_column(panels, first_column + o, rows, part.dtype ? 1 : part.scales[o],
+      layout_.set_column(panels, first_column + o, rows, part.scales.empty() ? 1 : part.scales[o],
                          part.bias.empty() ? 0 : part.bias[o]);
     }
   }
 }
 
 float Linear::stage(const float* row, float* spare, std::byte* staged) const {
+  if (peaks_) raise_peaks(row, inputs(), peaks_);
   if (!input_scale_.empty()) {
     std::transform(row, row + inputs(), input_scale_.begin(), spare, std::multiplies{});
     row = spare;

@@ -29,7 +29,7 @@ struct Weights {
   std::size_t outputs, inputs;
   std::ptrdiff_t output_stride, input_stride;  // in bytes
   std::optional<DType> dtype;                  // none for int8
-  std::span<const float> scales = {};          // of each output, for int8
+  std::span<const float> scales = {};          // of each output. int8 needs them
   std::span<const float> bias = {};
 };
 
@@ -52,6 +52,9 @@ class Linear {
 
   void multiply(const StagedRows&, const FloatRows& out, bool adds, ThreadPool&) const;
 
+  // From now on, `stage` raises each of these to the size of its input. It is for calibration.
+  void record_peaks_in(float* peaks) { peaks_ = peaks; }
+
   // Writes the weights of one output, as floats.
   void read_output(std::size_t output, float* out) const;
 
@@ -62,6 +65,7 @@ class Linear {
   std::size_t outputs_ = 0;
   const std::byte* panels_;
   std::vector<float> input_scale_;
+  float* peaks_ = nullptr;
 };
 
 }  // namespace sbs

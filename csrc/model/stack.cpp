@@ -108,6 +108,7 @@ void Stack::check(const AttentionShape& own, const AttentionShape* cross,
     require_fit(block.norm && block.first.inputs() == width() && block.last.outputs() == width(),
                 "a block does not fit the model's width");
     check_norm(block.norm, width());
+    check_norm(block.output_norm, width());
     if (block.kind == Block::Kind::self_attention) {
       check_attention(block, own, own.key_heads);
       ++own_layers;

@@ -33,6 +33,7 @@ struct Block {
   // For self-attention, `first` gives queries, keys and values. For a gated feed-forward block, it
   // gives what is activated and then the factors.
   Linear first, last;
+  Norm output_norm = {};                // of what the block adds
   Norm query_norm = {}, key_norm = {};  // of each head
   Activation activation = Activation::relu;
 

@@ -41,8 +41,9 @@ class Attention::TreeTask {
     const std::size_t head_size = shape_.head_size;
     prefetch_starts();
     for_queries([&](std::size_t q, std::size_t row, std::size_t head) {
-      model_kernels().stage_head(queries[row] + head * head_size, head_size, plan_.rotation(row),
-                                 shape_.scales[layer_], DType::float32, queries_ + q * size_);
+      model_kernels().stage_head(queries[row] + head * head_size, head_size,
+                                 plan_.rotation(layer_, row), shape_.scales[layer_], DType::float32,
+                                 queries_ + q * size_);
     });
     for_stretches(keys_offset_, kLine,
                   [&](std::size_t q, std::size_t count, const HeadList& keys, float* at) {

@@ -1,6 +1,6 @@
 """One description of a transformer, which every family and every stored format is read into."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -9,6 +9,21 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 Activation: TypeAlias = Literal["relu", "silu", "gelu", "gelu_tanh"]
+
+
+@dataclass(frozen=True, eq=False)
+class LazyTensor:
+    """It is read each time that NumPy converts it, so that a model is never in memory twice."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    read: Callable[[], Array]
+
+    def __array__(self, dtype: object = None, copy: object = None) -> Array:
+        return self.read()
+
+
+Tensor: TypeAlias = Array | LazyTensor
 
 
 @dataclass(frozen=True)
@@ -46,16 +61,16 @@ class Manifest:
     features: list[int] | None = None
 
 
-@dataclass
+@dataclass(eq=False)
 class Linear:
     """`(x * input_scale) @ (weight * scales[:, None]).T + bias`.
 
     Attributes:
-        weight: Of shape (outputs, inputs), in float32, bfloat16, float16, or int8 with `scales`.
-        module: While exporting, a torch module that has the same x.
+        weight: Of shape (outputs, inputs), in float32, bfloat16, float16, or int8, which needs
+            `scales`.
     """
 
-    weight: Array
+    weight: Tensor
     bias: Array | None = None
     scales: Array | None = None
     input_scale: Array | None = None
@@ -77,7 +92,9 @@ class Attention:
 
     Attributes:
         query_norm: For each head of the queries, as `key_norm` is for the keys.
-        frequencies: Of the rotary embedding, if there is one.
+        frequencies: Of the rotary embedding, if there is one. It turns the first numbers of a head,
+            two for each frequency, and multiplies them by `rotary_scale`.
+        output_norm: For what the block adds.
     """
 
     norm: Norm
@@ -87,6 +104,8 @@ class Attention:
     query_norm: Norm | None = None
     key_norm: Norm | None = None
     frequencies: Array | None = None
+    rotary_scale: float = 1.0
+    output_norm: Norm | None = None
 
 
 @dataclass
@@ -98,6 +117,7 @@ class FeedForward:
     last: Linear
     activation: Activation
     up: Linear | None = None
+    output_norm: Norm | None = None
 
 
 @dataclass
@@ -131,24 +151,11 @@ class Stack:
     first_norm: Norm | None = None
     last_norm: Norm | None = None
     norms_follow: bool = False
-    tokens: Array | None = None
+    tokens: Tensor | None = None
     tied_scales: Array | None = None
     convolutions: list[Convolution] = field(default_factory=list)
-    positions: Array | None = None
+    positions: Tensor | None = None
     position_bias: Array | None = None
-
-    @property
-    def frequencies(self) -> Array | None:
-        """The engine has one rotary embedding for a whole stack."""
-        own = [
-            each for each in self.blocks if isinstance(each, Attention) and not each.reads_source
-        ]
-        first, *others = (
-            np.ravel(() if each.frequencies is None else each.frequencies) for each in own
-        )
-        if not all(np.array_equal(first, other) for other in others):
-            raise NotImplementedError("rotary frequencies that differ by layer")
-        return own[0].frequencies
 
     def matmuls(self) -> Iterator[list[Linear]]:
         """Yield the linear layers but the convolutions, together where they read one input."""

@@ -13,14 +13,14 @@ import numpy as np
 
 from .._base import _checks
 from . import _safetensors, _version1, _version2
-from ._blueprint import Array, AttentionShape, Blueprint, Manifest
+from ._blueprint import Array, AttentionShape, Blueprint, Manifest, Tensor
 
 VERSION = 2
 MANIFEST, WEIGHTS = "model.json", "weights.safetensors"
 
 
 def write_folder(folder: Path, blueprint: Blueprint) -> None:
-    tensors: dict[str, Array] = {}
+    tensors: dict[str, Tensor] = {}
     stacks = {
         name: _version2.describe(stack, name, tensors)
         for name, stack in zip(["decoder", "encoder"], blueprint.stacks, strict=False)
@@ -37,10 +37,7 @@ def write_folder(folder: Path, blueprint: Blueprint) -> None:
 
 @contextmanager
 def open_folder(folder: Path) -> Iterator[Blueprint]:
-    """Give the folder's model, and put down to the folder what goes wrong while that is used.
-
-    Its tensors may be read only as they are used, so that a model is never in memory twice.
-    """
+    """Give the folder's model, and put down to the folder what goes wrong while that is used."""
     record = _read_record(folder)
     with _blaming(folder):
         model = record["model"]

@@ -7,10 +7,11 @@ from numpy.typing import NDArray
 
 from .. import _model
 from .._base._arrays import Ints
-from ._blueprint import Blueprint
+from ._blueprint import Array, Blueprint, Linear
 from ._fork_locks import lock_for
 
 Matrix: TypeAlias = NDArray[np.float32]
+Peaks: TypeAlias = dict[Linear, Array]
 
 NO_ROWS = np.empty(0, np.int64)
 # Of prompts or sources in one pass. More would push the activations out of the cache.
@@ -34,12 +35,17 @@ class Rows(NamedTuple):
 
 
 class Network:
-    """For the thread that holds its `lock`."""
+    """For the thread that holds its `lock`.
 
-    def __init__(self, blueprint: Blueprint, threads: int) -> None:
-        self.core = _model.Transformer(blueprint, threads)
+    Given `peaks`, it keeps there the largest size of each input of each matmul, under the matmul's
+    first linear layer.
+    """
+
+    def __init__(self, blueprint: Blueprint, threads: int, peaks: Peaks | None = None) -> None:
+        self.core = _model.Transformer(blueprint, threads, peaks)
         if self.core.vocab_size != blueprint.manifest.vocab_size:
             raise ValueError("the last layer does not fit the vocabulary")
+        self.manifest = blueprint.manifest
         self.lock = lock_for(self)
 
     def start_encoding(self, sources: list[NDArray[Any]]) -> _model.Encoding:

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ._blueprint import Array, Attention, Convolution, FeedForward, Linear, Norm, Stack
-from ._safetensors import StoredTensor
+from ._blueprint import Attention, Convolution, FeedForward, LazyTensor, Linear, Norm, Stack, Tensor
 
 # These names, and those of the classes' fields, are part of the stored format.
 _PARTS: dict[str, Any] = {
@@ -20,9 +19,9 @@ _PARTS: dict[str, Any] = {
 _KINDS = {part: kind for kind, part in _PARTS.items()}
 
 
-def describe(part: Any, path: str, tensors: dict[str, Array]) -> Any:
+def describe(part: Any, path: str, tensors: dict[str, Tensor]) -> Any:
     """Return a part as JSON, and add its tensors. One that is there already is not added again."""
-    if isinstance(part, np.ndarray):
+    if isinstance(part, np.ndarray | LazyTensor):
         name = next((name for name, other in tensors.items() if _are_equal(part, other)), path)
         tensors.setdefault(name, part)
         return {"tensor": name}
@@ -38,7 +37,7 @@ def describe(part: Any, path: str, tensors: dict[str, Array]) -> Any:
     }
 
 
-def rebuild(described: Any, tensors: dict[str, StoredTensor]) -> Any:
+def rebuild(described: Any, tensors: dict[str, LazyTensor]) -> Any:
     if isinstance(described, list):
         return [rebuild(each, tensors) for each in described]
     if not isinstance(described, dict):
@@ -52,7 +51,9 @@ def rebuild(described: Any, tensors: dict[str, StoredTensor]) -> Any:
     return part(**{name: rebuild(value, tensors) for name, value in fields.items()})
 
 
-def _are_equal(first: Array, second: Array) -> bool:
+def _are_equal(first: Tensor, second: Tensor) -> bool:
+    if isinstance(first, LazyTensor) or isinstance(second, LazyTensor):
+        return first is second
     if (first.shape, first.dtype) != (second.shape, second.dtype):
         return False
     return first[:1].tobytes() == second[:1].tobytes() and first.tobytes() == second.tobytes()

@@ -199,8 +199,7 @@ def rewrite_record(folder, edit):
     "edit",
     [
         lambda record: record.update(version=3),
-        lambda record: record["stacks"]["decoder"]["blocks"][0].pop("frequencies"),
-        lambda record: record["stacks"]["decoder"]["blocks"][0].update(output_norm={}),
+        lambda record: record["stacks"]["decoder"]["blocks"][0].update(softcap=30),
     ],
 )
 def test_a_newer_folder_says_so(tmp_path, edit):

@@ -107,11 +107,14 @@ class Model {
   std::vector<double> head(Slot slot, std::size_t index, bool rotated) const {
     const float* from = &rows_.at(slot)[index * o_.head_size];
     std::vector<double> numbers(from, from + o_.head_size);
-    const std::size_t half = rotated ? o_.frequencies.size() : 0;
+    const Rotary rotary = rotated && !o_.rotaries.empty() ? o_.rotaries[kLayer] : Rotary();
+    const std::size_t half = rotary.frequencies.size();
     for (std::size_t i = 0; i < half; ++i) {
-      const double angle = static_cast<float>(attention.pool().position(slot)) * o_.frequencies[i];
-      numbers[i] = from[i] * std::cos(angle) - from[half + i] * std::sin(angle);
-      numbers[half + i] = from[half + i] * std::cos(angle) + from[i] * std::sin(angle);
+      const double angle =
+          static_cast<float>(attention.pool().position(slot)) * rotary.frequencies[i];
+      numbers[i] = rotary.scale * (from[i] * std::cos(angle) - from[half + i] * std::sin(angle));
+      numbers[half + i] =
+          rotary.scale * (from[half + i] * std::cos(angle) + from[i] * std::sin(angle));
     }
     return numbers;
   }
@@ -177,8 +180,10 @@ TEST(attention_at_any_head_size) {
 
 TEST(attention_with_rotation_window_bias_and_rounding) {
   AttentionShape options = shape(4, 2, 24);
-  options.frequencies = normal(12, 1);
-  check_a_search(options);
+  for (const std::size_t pairs : {0, 5, 12}) {
+    options.rotaries = {{normal(12, 3)}, {normal(pairs, 1), 0.9f}};
+    check_a_search(options);
+  }
   options.bias = normal(4 * 9, 2);
   for (const std::uint32_t window : {1, 3, 140, 21}) {
     options.windows[kLayer] = window;

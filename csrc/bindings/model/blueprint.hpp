@@ -8,8 +8,11 @@ namespace sbs {
 
 class BlueprintReader {
  public:
+  // `peaks` is None, or a dict that gets an array for the first linear layer of each matmul.
+  explicit BlueprintReader(py::object peaks) : peaks_(std::move(peaks)) {}
+
   Arena arena;
-  py::list tables;  // that the embeddings point into
+  py::list tables;  // that the embeddings and the peaks lie in
 
   Stack stack(py::handle given) {
     std::vector<Convolution> convolutions;
@@ -29,20 +32,27 @@ class BlueprintReader {
   // `stack` has the rotary frequencies and the biases, and is None for cross-attention.
   static AttentionShape attention(py::handle shape, py::handle stack, bool is_int8) {
     const auto size = [&](const char* name) { return shape.attr(name).cast<std::size_t>(); };
-    const auto table = [&](const char* name) {
-      return stack.is_none() ? std::vector<float>() : floats(stack.attr(name));
-    };
     return {size("query_heads"),
             size("key_heads"),
             size("head_size"),
             floats(shape.attr("scales")),
             shape.attr("windows").cast<std::vector<std::uint32_t>>(),
-            table("frequencies"),
-            table("position_bias"),
+            stack.is_none() ? std::vector<Rotary>() : rotaries(stack),
+            floats(stack.is_none() ? py::none() : py::object(stack.attr("position_bias"))),
             is_int8};
   }
 
  private:
+  static std::vector<Rotary> rotaries(py::handle stack) {
+    std::vector<Rotary> layers;
+    for (const py::handle each : stack.attr("blocks")) {
+      if (py::hasattr(each, "activation") || each.attr("reads_source").cast<bool>()) continue;
+      layers.push_back({floats(each.attr("frequencies")), each.attr("rotary_scale").cast<float>()});
+    }
+    const auto is_none = [](const Rotary& each) { return each.frequencies.empty(); };
+    return std::ranges::all_of(layers, is_none) ? std::vector<Rotary>() : layers;
+  }
+
   static std::vector<float> floats(const py::object& given) {
     return given.is_none() ? std::vector<float>() : vector_of(DenseArray<float>(given));
   }
@@ -66,13 +76,18 @@ class BlueprintReader {
 
   Embedding embedding(const py::object& given) {
     if (given.is_none()) return {};
+    for (const auto& [source, known] : embeddings_) {
+      if (source.is(given)) return known;  // an encoder may share the decoder's
+    }
     constexpr int kAligned = py::detail::npy_api::NPY_ARRAY_ALIGNED_;
     // The first conversion may read a file, and `ensure` would hide what goes wrong there.
     const auto table = py::array::ensure(py::array(given), py::array::c_style | kAligned);
     const std::optional<DType> dtype = table ? dtype_of(table) : std::nullopt;
     require(dtype.has_value(), "embeddings are floating-point");
     tables.append(table);
-    return {{table.data(), std::size_t(table.shape(1)), *dtype}, std::size_t(table.shape(0))};
+    const Values first_row(table.data(), std::size_t(table.shape(1)), *dtype);
+    return embeddings_.emplace_back(given, Embedding{first_row, std::size_t(table.shape(0))})
+        .second;
   }
 
   Linear linear(const std::vector<py::object>& given, bool reads_relu = false) {
@@ -88,8 +103,18 @@ class BlueprintReader {
                        scales, bias});
     }
     std::vector<float> input_scale = floats(given[0].attr("input_scale"));
-    const CoreCall call;
-    return Linear(arena, parts, std::move(input_scale), reads_relu);
+    Linear layer = [&] {
+      const CoreCall call;
+      return Linear(arena, parts, std::move(input_scale), reads_relu);
+    }();
+    if (!peaks_.is_none()) {
+      py::array_t<float> peaks(layer.inputs());
+      std::fill_n(peaks.mutable_data(), peaks.size(), 0.f);
+      layer.record_peaks_in(peaks.mutable_data());
+      peaks_[given[0]] = peaks;
+      tables.append(peaks);
+    }
+    return layer;
   }
 
   Block block(py::handle given) {
@@ -100,6 +125,7 @@ class BlueprintReader {
               norm(given.attr("norm")),
               linear({first}),
               linear({last}),
+              norm(given.attr("output_norm")),
               norm(given.attr("query_norm")),
               norm(given.attr("key_norm"))};
     }
@@ -109,6 +135,7 @@ class BlueprintReader {
             .norm = norm(given.attr("norm")),
             .first = up.is_none() ? linear({first}) : linear({first, up}),
             .last = linear({last}, kind == Activation::relu && up.is_none()),
+            .output_norm = norm(given.attr("output_norm")),
             .activation = kind};
   }
 
@@ -118,6 +145,9 @@ class BlueprintReader {
     require(found != std::end(kNames), "no such activation");
     return Activation(found - kNames);
   }
+
+  py::object peaks_;
+  std::vector<std::pair<py::object, Embedding>> embeddings_;
 };
 
 }  // namespace sbs

@@ -6,17 +6,18 @@ namespace {
 
 using Tokens = DenseArray<std::int64_t>;
 
-// A transformer with the arrays that its embeddings lie in.
+// A transformer with the arrays that its embeddings and peaks lie in.
 struct HeldTransformer {
   py::list tables;
   std::unique_ptr<Transformer> model;
 };
 
-[[gnu::cold]] HeldTransformer make_transformer(const py::object& blueprint, std::size_t threads) {
+[[gnu::cold]] HeldTransformer make_transformer(const py::object& blueprint, std::size_t threads,
+                                               py::object peaks) {
   const py::object manifest = blueprint.attr("manifest"), shapes = manifest.attr("attentions");
   const py::object decoder = blueprint.attr("decoder"), encoder = blueprint.attr("encoder");
   const bool is_int8 = manifest.attr("int8").cast<bool>();
-  BlueprintReader read;
+  BlueprintReader read(std::move(peaks));
   Stack writer = read.stack(decoder);
   std::optional<Encoder> reader;
   if (!encoder.is_none()) {
@@ -83,7 +84,7 @@ void bind_transformer(py::module_& module) {
   module.attr("CHUNK_ROWS") = Encoder::kChunkRows;
   using Self = const HeldTransformer&;
   bind_class<HeldTransformer>(module, "Transformer")
-      .def(py::init(&make_transformer), "blueprint"_a, "threads"_a)
+      .def(py::init(&make_transformer), "blueprint"_a, "threads"_a, "peaks"_a)
       .def("no_slots", [](Self self) { return self.model->attention().no_slots(); })
       .def("start_on_tokens", start_on_tokens, "tokens"_a, "lengths"_a)
       .def("start_on_features", start_on_features, "features"_a)

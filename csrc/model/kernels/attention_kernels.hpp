@@ -183,8 +183,8 @@ XSIMD_INLINE void mix_block(const float* weights, std::size_t stride, const Head
 }
 
 // Plain loops, which the compiler vectorises for each instruction set.
-void stage_head(const float* from, std::size_t size, const float* rotation, float scale,
-                DType dtype, void* to) {
+void stage_head(const float* from, std::size_t size, Rotation turn, float scale, DType dtype,
+                void* to) {
   with_stored_type(dtype, [&]<class Element>(Element) {
     const auto convert = [](float value) {
       if constexpr (sizeof(Element) == 4) {
@@ -198,7 +198,7 @@ void stage_head(const float* from, std::size_t size, const float* rotation, floa
       }
     };
     Element* __restrict out = static_cast<Element*>(to);
-    const std::size_t half = rotation ? size / 2 : 0;
+    const auto [rotation, half] = turn;
     for (std::size_t i = 0; i < half; ++i) {
       const float a = from[i] * scale, b = from[half + i] * scale;
       out[i] = convert(a * rotation[i] - b * rotation[half + i]);

@@ -16,6 +16,14 @@ struct HeadList {
   std::size_t more = 0;  // slots that follow in the list, and that a later call will read
 };
 
+// The cosines and then the sines by which a rotary embedding turns the first numbers of a head.
+struct Rotation {
+  const float* values = nullptr;
+  std::size_t pairs = 0;
+
+  Rotation rows_later(std::size_t rows) const { return {values + 2 * pairs * rows, pairs}; }
+};
+
 // Flash attention takes this many keys at a time, and their scores lie this far apart.
 inline constexpr std::size_t kBlockKeys = 128, kScoreStride = kBlockKeys + kLine;
 
@@ -38,9 +46,8 @@ enum class Activation { relu, silu, gelu, gelu_tanh };
 struct ModelKernels {
   const char* name;
 
-  // Scales a head, rotates it if `rotation` holds cosines then sines, and pads it to whole lines.
-  void (*stage_head)(const float* from, std::size_t size, const float* rotation, float scale, DType,
-                     void* to);
+  // Scales a head, rotates it, and pads it to whole lines.
+  void (*stage_head)(const float* from, std::size_t size, Rotation, float scale, DType, void* to);
   // scores[q * stride + k] is the product of query q and key k. It may write to the end of a line.
   // Meanwhile it fetches the keys and values that come kLine slots later.
   void (*score_keys)(const float* queries, std::size_t count, const HeadList& keys, float* scores,
