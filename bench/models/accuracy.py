@@ -10,7 +10,7 @@ import transformers
 
 import sbs_fast as sbs
 from sbs_fast import models
-from sbs_fast.export._trial import divergences
+from sbs_fast.models._checkpoints._trials import divergences
 
 from .checkpoints import SMOLLM2, T5, WHISPER, Setup
 from .texts import QUESTIONS, SENTENCES

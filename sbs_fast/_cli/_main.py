@@ -14,14 +14,21 @@ def main() -> None:
     command.add_argument("name", metavar="NAME_OR_FOLDER", help="the checkpoint")
     command.add_argument("out", metavar="OUT", help="the folder to make")
     command.add_argument("--int8", action="store_true", help="quantise the weights, for speed")
+    command.add_argument(
+        "--check", action="store_true", help="compare with transformers' model, which needs torch"
+    )
     arguments = parser.parse_args()
     try:
         from ..export import export
 
-        report = export(arguments.name, arguments.out, int8=arguments.int8, progress=True)
-    except (ImportError, OSError, ValueError) as error:
+        report = export(
+            arguments.name, arguments.out, int8=arguments.int8, check=arguments.check, progress=True
+        )
+    except (ImportError, MemoryError, OSError, ValueError) as error:
         sys.exit(f"error: {error}")
-    print(f"Wrote {arguments.out}. Its mean KL from transformers in float32 is {report.kl:.2g}.")
+    print(f"Wrote {arguments.out}.")
+    if arguments.int8 or arguments.check:
+        print(f"Its mean KL from the model in float32 is {report.kl:.2g}.")
     if report.search_settings:
         settings = [f"{key}={value!r}" for key, value in report.search_settings.items()]
         print(f"It gives raw logits, without the generation config's {', '.join(settings)}.")

@@ -1,12 +1,5 @@
-"""Exports a transformers checkpoint to a folder that `models.load` opens."""
+"""Exports a transformers checkpoint to a folder that `models.load` opens with NumPy alone."""
 
-from .._base._versions import require
-
-try:
-    require("torch", "transformers")
-    from ._export import Report, export
-except ModuleNotFoundError as error:
-    message = f"exporting needs {error.name}; install sbs_fast with its export extra"
-    raise ModuleNotFoundError(message, name=error.name) from error
+from ._export import Report, export
 
 __all__ = ["Report", "export"]

@@ -1,39 +1,68 @@
-"""Runs exported models, without torch; docs/serving.md is the manual."""
+"""Runs checkpoints and exported models, without torch; docs/serving.md is the manual."""
 
 import os
 from pathlib import Path
 
 from numpy.typing import ArrayLike
 
-from .. import _core
 from .._base import _checks
 from .._search._step import StepFunction
+from ._folder import is_exported, open_folder, read_generation_config
+from ._loading import open_checkpoint
 from ._model import Model
 from ._model_step import ModelStep
+from ._network import Network, thread_count
 from ._requests import make_requests
+from ._whisper import prompt_from_folder
 
 __all__ = ["Model", "load", "model_step"]
 
 
 def load(
-    folder: str | os.PathLike[str], *, threads: int | None = None, prefix_cache_bytes: int = 2**28
+    folder: str | os.PathLike[str],
+    *,
+    int8: bool = False,
+    threads: int | None = None,
+    prefix_cache_bytes: int = 2**28,
+    progress: bool = True,
 ) -> Model:
-    """Open a folder that `python -m sbs_fast export` wrote.
+    """Load a checkpoint of transformers, or a folder that `python -m sbs_fast export` wrote.
+
+    A checkpoint needs the `export` extra, but not torch. An exported folder needs only NumPy.
 
     Args:
-        folder: Its files are checked against their digests.
+        folder: An exported folder, the folder of a checkpoint or of a LoRA adapter, or a name on
+            the hub, such as "google-t5/t5-small".
+        int8: Whether to calibrate and quantise a checkpoint, which takes some seconds each time. By
+            default its weights keep their type, and the results are those of float32. An exported
+            folder is what it was exported as.
         threads: How many threads run the model. The default is that of the searches.
         prefix_cache_bytes: The most memory for the keys and values of earlier prompts, which a
             decoder-only model keeps for later prompts that start with the same tokens.
+        progress: Whether to show progress bars while a checkpoint is read.
 
     Raises:
-        ValueError: The folder is damaged, or from a newer release. The message says which.
+        ValueError: The files are damaged or from a newer release, the checkpoint has a tensor or a
+            setting that sbs_fast would not reproduce, or int8 spoils it. The message says which.
+        FileNotFoundError: There is no such folder, and no such model on the hub.
     """
-    return Model(
-        Path(folder),
-        min(_checks.thread_limit(threads) or _core.usable_cpus(), _core.MAX_THREADS),
-        _checks.integer("prefix_cache_bytes", prefix_cache_bytes, 0, 2**63),
-    )
+    threads, int8 = thread_count(threads), _checks.flag("int8", int8)
+    prefix_cache_bytes = _checks.integer("prefix_cache_bytes", prefix_cache_bytes, 0, 2**63)
+    if not is_exported(path := Path(folder)):
+        checkpoint = open_checkpoint(folder, threads, _checks.flag("progress", progress))
+        if int8:
+            checkpoint.quantize(" (`sbs_fast export` saves this)")
+        return checkpoint.load(prefix_cache_bytes)
+
+    with open_folder(path) as blueprint:
+        manifest = blueprint.manifest
+        network = None if int8 and not manifest.int8 else Network(blueprint, threads)
+    if network is None:
+        raise ValueError(f"{path} was exported without int8; load or export its checkpoint instead")
+    whisper = None
+    if manifest.architecture == "whisper":
+        whisper = prompt_from_folder(path, manifest.start_tokens, manifest.vocab_size)
+    return Model(network, prefix_cache_bytes, read_generation_config(path), whisper)
 
 
 def model_step(

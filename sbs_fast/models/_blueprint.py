@@ -74,7 +74,6 @@ class Linear:
     bias: Array | None = None
     scales: Array | None = None
     input_scale: Array | None = None
-    module: Any = field(default=None, repr=False)
 
 
 @dataclass

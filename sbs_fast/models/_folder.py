@@ -17,6 +17,24 @@ from ._blueprint import Array, AttentionShape, Blueprint, Manifest, Tensor
 
 VERSION = 2
 MANIFEST, WEIGHTS = "model.json", "weights.safetensors"
+GENERATION_CONFIG = "generation_config.json"
+
+
+def is_exported(folder: Path) -> bool:
+    """A damaged export is one too."""
+    return any((folder / name).exists() for name in (MANIFEST, WEIGHTS, _version1.TABLES))
+
+
+def read_generation_config(folder: Path) -> dict[str, Any] | None:
+    """Users may edit this file, so it has no digest."""
+    if not (folder / GENERATION_CONFIG).exists():
+        return None
+    try:
+        return dict(json.loads((folder / GENERATION_CONFIG).read_bytes()).items())
+    except (ValueError, AttributeError) as error:
+        raise ValueError(
+            f"{folder} is damaged: its {GENERATION_CONFIG} is not a JSON object ({error})"
+        ) from error
 
 
 def write_folder(folder: Path, blueprint: Blueprint) -> None:
@@ -81,10 +99,6 @@ def digest_of_record(record: dict[str, Any]) -> str:
 
 
 def _read_record(folder: Path) -> Any:
-    if not folder.is_dir():
-        raise FileNotFoundError(f"there is no folder {folder}")
-    if not any((folder / name).exists() for name in (MANIFEST, WEIGHTS, _version1.TABLES)):
-        raise ValueError(f"{folder} has no {MANIFEST}; make it with `python -m sbs_fast export`")
     try:
         record = json.loads((folder / MANIFEST).read_bytes())
         is_newer = record["version"] > VERSION

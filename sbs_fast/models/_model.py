@@ -1,8 +1,7 @@
-"""An exported model, serving any number of requests in one call."""
+"""A loaded model, serving any number of requests in one call."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakSet
 
@@ -12,11 +11,10 @@ from .._base import _checks
 from .._base._arrays import Ints
 from .._base._locks import holding
 from .._search._step import Beams
-from ._folder import open_folder
 from ._network import NO_ROWS, PASS_ROWS, Matrix, Network, Rows
 from ._prefix_cache import CachedPrefix, PrefixCache
 from ._requests import Request, check_length, make_requests
-from ._whisper import prompt_from_folder
+from ._whisper import WhisperPrompt
 
 _FEWER_ROWS = "; lower k, or draw from a Sampler with max_rows"
 
@@ -44,19 +42,22 @@ class Model:
         eos: The end tokens of the checkpoint's generation config, to pass to a search.
         start_tokens: What an encoder-decoder model's decoder reads first, unless told otherwise.
             Where Whisper detects the language, a second start token stands in for it.
-        manifest: All that the folder says about the model.
+        generation_config: The checkpoint's, for you to apply. It is None for a folder of version 1.
+        manifest: The model's architecture, sizes and limits.
     """
 
-    def __init__(self, folder: Path, threads: int, prefix_cache_bytes: int) -> None:
-        with open_folder(folder) as blueprint:
-            self._network = Network(blueprint, threads)
-        self.manifest = blueprint.manifest
+    def __init__(
+        self,
+        network: Network,
+        prefix_cache_bytes: int,
+        generation_config: dict[str, Any] | None,
+        whisper: WhisperPrompt | None,
+    ) -> None:
+        self._network, self._whisper = network, whisper
+        self.manifest = network.manifest
         self.eos = self.manifest.eos
-        self.start_tokens = self.manifest.start_tokens
-        self._whisper = None
-        if self.manifest.architecture == "whisper":
-            self._whisper = prompt_from_folder(folder, self.start_tokens, self.manifest.vocab_size)
-            self.start_tokens = list(self._whisper.tokens)
+        self.start_tokens = list(whisper.tokens) if whisper else self.manifest.start_tokens
+        self.generation_config = generation_config
         slot_bytes = self._network.core.slot_bytes
         self._row_bytes = 4 * self.manifest.vocab_size + slot_bytes
         self._no_slots = self._network.core.no_slots()
@@ -64,7 +65,7 @@ class Model:
         self._started: WeakSet[Request] = WeakSet()  # and not yet released
 
     def __repr__(self) -> str:
-        return f"Model({self.manifest.architecture}, {'int8' if self.manifest.int8 else 'float32'})"
+        return f"Model({self.manifest.architecture}, {'int8' if self.manifest.int8 else 'float'})"
 
     @property
     def cache_bytes(self) -> int:

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _model
+from .. import _core, _model
+from .._base import _checks
 from .._base._arrays import Ints
 from ._blueprint import Array, Blueprint, Linear
 from ._fork_locks import lock_for
@@ -16,6 +17,10 @@ Peaks: TypeAlias = dict[Linear, Array]
 NO_ROWS = np.empty(0, np.int64)
 # Of prompts or sources in one pass. More would push the activations out of the cache.
 PASS_ROWS = _model.CHUNK_ROWS
+
+
+def thread_count(given: int | None) -> int:
+    return min(_checks.thread_limit(given) or _core.usable_cpus(), _core.MAX_THREADS)
 
 
 class Rows(NamedTuple):

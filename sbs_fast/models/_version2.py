@@ -29,9 +29,7 @@ def describe(part: Any, path: str, tensors: dict[str, Tensor]) -> Any:
         return [describe(each, f"{path}.{index}", tensors) for index, each in enumerate(part)]
     if type(part) not in _KINDS:
         return part
-    fields = {
-        name: value for name, value in vars(part).items() if name != "module" and value is not None
-    }
+    fields = {name: value for name, value in vars(part).items() if value is not None}
     return {"kind": _KINDS[type(part)]} | {
         name: describe(value, f"{path}.{name}", tensors) for name, value in fields.items()
     }

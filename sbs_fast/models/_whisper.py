@@ -39,15 +39,15 @@ class WhisperPrompt(NamedTuple):
         return filled
 
 
-def prompt_from_model(model: Any) -> WhisperPrompt:
-    """Read the prompt from a model of transformers."""
+def prompt_from_configs(generation_config: Any, model_config: Any) -> WhisperPrompt:
+    """Read the prompt from the two configs of transformers."""
     from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
-    config = model.generation_config.to_dict()
+    config = generation_config.to_dict()
     if config.get("decoder_start_token_id") is None:
         config["decoder_start_token_id"] = config["bos_token_id"]
     if config.get("forced_decoder_ids") is None:
-        config["forced_decoder_ids"] = getattr(model.config, "forced_decoder_ids", None)
+        config["forced_decoder_ids"] = getattr(model_config, "forced_decoder_ids", None)
     return _prompt_from_config(config, TO_LANGUAGE_CODE)
 
 

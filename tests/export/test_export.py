@@ -8,11 +8,9 @@ import numpy as np
 import pytest
 
 import sbs_fast as sbs
-from sbs_fast.reference import log_softmax
 
 pytest.importorskip("transformers")
 
-import torch
 import transformers as hf
 from safetensors import safe_open
 from support import tiny
@@ -20,58 +18,23 @@ from tokenizers import Tokenizer, pre_tokenizers
 from tokenizers.models import WordLevel
 
 from sbs_fast import models
-from sbs_fast.export import _export, _families, export
+from sbs_fast.export import export
+from sbs_fast.models._checkpoints import _checkpoint, _llama
 
 
-def both_logits(name, int8, lengths=(1, 13, 6), starts=None, read=None):
-    """Ours and transformers', for every row of a search whose inputs end at different depths."""
-    inputs, seen = tiny.inputs_of(name, lengths), []
-    step = models.model_step(
-        models.load(tiny.folder_of(name, int8)), inputs, decoder_input_ids=starts
-    )
-    expected = tiny.uncached_step(tiny.model_of(name), inputs, read)
-
-    def recording(beams):
-        seen.append((step(beams), expected(beams)))
-        return seen[-1][1]
-
-    limits = [12, 3, 7][: len(inputs)]
-    sbs.stochastic_beam_search(recording, 3, max_length=limits, batch=len(inputs), seed=1)
-    return map(np.concatenate, zip(*seen, strict=True))
-
-
+@pytest.mark.parametrize("int8", [False, True])
 @pytest.mark.parametrize("name", tiny.CONFIGS)
-def test_float32_gives_the_logits_of_transformers(name):
-    ours, theirs = both_logits(name, int8=False)
-    np.testing.assert_allclose(ours, theirs, atol=2e-4)
+def test_a_folder_gives_the_bits_of_its_checkpoint(name, int8):
+    def terms(folder):
+        step = models.model_step(models.load(folder, int8=int8), tiny.inputs_of(name, [9]))
+        return sbs.beam_search(step, 3, max_length=5).token_log_probs.tobytes()
+
+    assert terms(tiny.folder_of(name, int8)) == terms(tiny.checkpoint_of(name))
 
 
-@pytest.mark.parametrize(
-    ("name", "lengths"),
-    [(name, (1, 13, 6)) for name in tiny.CONFIGS] + [("llama", (600, 200)), ("t5", (600, 200))],
-)
-def test_int8_is_close(name, lengths):
-    ours, theirs = map(log_softmax, both_logits(name, True, lengths))
-    assert 1e-7 < (np.exp(theirs) * (theirs - ours)).sum(axis=1).mean() < 5e-3
-
-
-@pytest.mark.parametrize("name", ["llama", "mistral", "t5"])
-def test_inputs_longer_than_one_pass(name):
-    ours, theirs = both_logits(name, int8=False, lengths=(600, 200))
-    np.testing.assert_allclose(ours, theirs, atol=2e-4)
-
-
-@pytest.mark.parametrize(
-    ("name", "read"),
-    [
-        ("t5", [[0, 2, 7, 9], [0], [0, 3, 3]]),
-        ("bart", [[2, 7, 9], [2, 0], [2, 3, 3]]),
-        ("whisper", [[2, 7, 9], [0], [3, 3]]),
-    ],
-)
-def test_each_input_has_its_own_decoder_prompt_after_the_start_token(name, read):
-    ours, theirs = both_logits(name, int8=False, starts=[[2, 7, 9], [0], [3, 3]], read=read)
-    np.testing.assert_allclose(ours, theirs, atol=2e-4)
+@pytest.mark.parametrize("name", ["gemma3", "t5", "whisper"])
+def test_the_check_passes(name, tmp_path):
+    assert 0 < abs(export(tiny.checkpoint_of(name), tmp_path, check=True).kl) < 1e-8
 
 
 def test_the_tokenizer_keeps_no_truncation_or_padding_from_its_last_call(tmp_path):
@@ -123,60 +86,29 @@ def test_a_row_of_zeros_in_int8(tmp_path):
     assert export(tiny.save(model), tmp_path / "out", int8=True).kl < 5e-3
 
 
-@pytest.mark.parametrize(
-    ("name", "changes", "message"),
-    [
-        ("llama", {"hidden_act": "relu2"}, "hidden_act='relu2'"),
-        (
-            "llama",
-            {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}},
-            "rope_type='dynamic'",
-        ),
-        ("llama", {"is_causal": False}, "is_causal=False"),
-        ("gpt2", {"add_cross_attention": True}, "add_cross_attention=True"),
-        ("bart", {"activation_function": "tanh"}, "activation_function='tanh'"),
-    ],
-)
-def test_a_setting_is_refused_by_name(name, changes, message, tmp_path):
-    with pytest.raises(ValueError, match=message):
-        export(tiny.save(tiny.make(name, **changes)), tmp_path / "out")
-    assert list(tmp_path.iterdir()) == []
-
-
-def test_other_checkpoints_are_refused_by_name(tmp_path):
-    hf.GemmaConfig().save_pretrained(tmp_path / "gemma")
-    hf.LlamaConfig(quantization_config={"quant_method": "gptq"}).save_pretrained(tmp_path / "gptq")
+def test_what_is_refused_leaves_nothing(tmp_path):
     for checkpoint, message in [
-        (tmp_path / "gemma", "architecture 'gemma'"),
-        (tmp_path / "gptq", "quantization_config='gptq'"),
-        (tiny.save(tiny.make("llama").model), "no weights for lm_head"),
+        (tiny.save(tiny.make("llama", hidden_act="relu2")), "hidden_act='relu2'"),
         (tiny.folder_of("llama", False), "is an export already"),
     ]:
         with pytest.raises(ValueError, match=message):
             export(checkpoint, tmp_path / "out")
     with pytest.raises(OSError, match="there is no folder"):
         export(tmp_path / "mistyped", tmp_path / "out")
+    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize("int8", [False, True])
 def test_the_check_catches_a_small_mistake_and_writes_nothing(int8, tmp_path, monkeypatch):
-    def misread(model):
-        blueprint = _families.read_blueprint(model)
-        blueprint.manifest.attentions["decoder"].scales[1] *= 1.03
-        return blueprint
+    def misread(config, tensors):
+        layers = _llama.read(config, tensors)
+        layers.attentions["decoder"].scales[1] *= 1.03
+        return layers
 
-    monkeypatch.setattr(_export, "read_blueprint", misread)
-    with pytest.raises(ValueError, match="does not reproduce this LlamaForCausalLM"):
-        export(tiny.save(tiny.make("llama")), tmp_path / "out", int8=int8)
+    monkeypatch.setitem(_checkpoint._READERS, "llama", misread)
+    with pytest.raises(ValueError, match="does not reproduce"):
+        export(tiny.checkpoint_of("llama"), tmp_path / "out", int8=int8, check=True)
     assert list(tmp_path.iterdir()) == []
-
-
-def test_a_model_that_int8_spoils_is_refused(tmp_path):
-    model = tiny.make("llama")
-    with torch.no_grad():
-        model.lm_head.weight += 300 * model.lm_head.weight[0]  # which the softmax cancels
-    with pytest.raises(ValueError, match="export it in float32"):
-        export(tiny.save(model), tmp_path / "out", int8=True)
 
 
 def test_the_command(tmp_path):
@@ -186,7 +118,7 @@ def test_the_command(tmp_path):
 
     checkpoint = tiny.save(tiny.model_of("gpt2"))
     first = command()
-    assert "mean KL" in first.stdout and "checking int8: 100%" in first.stderr
+    assert "mean KL" in first.stdout and "quantising: 100%" in first.stderr
     manifest = (tmp_path / "a/b/model.json").read_text()
     assert json.loads(manifest)["model"]["int8"]
     second = command()

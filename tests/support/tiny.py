@@ -1,4 +1,4 @@
-"""Small random models of every family that the exporter takes, and what they should give."""
+"""Small random models of every family that sbs_fast loads, and what they should give."""
 
 import tempfile
 from functools import cache
@@ -8,6 +8,8 @@ import numpy as np
 import torch
 import transformers as hf
 
+import sbs_fast as sbs
+from sbs_fast import models
 from sbs_fast.export import export
 
 VOCABULARY = 50
@@ -30,6 +32,18 @@ _BART |= {"encoder_ffn_dim": 37, "decoder_ffn_dim": 20}
 _WHISPER = {"num_mel_bins": 5, "max_source_positions": 21, "max_target_positions": 40}
 _SCALED = {"rope_theta": 100.0, "factor": 4.0, "original_max_position_embeddings": 175}
 _LLAMA3 = _SCALED | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+_MANY = {"num_hidden_layers": 4}
+_LONGROPE = {"rope_type": "longrope", "rope_theta": 100.0, "partial_rotary_factor": 0.75}
+_LONGROPE |= {"short_factor": [1.0, 1.5, 2.5], "long_factor": [2.0, 4.0, 8.0]}
+_GEMMA = _LLAMA | _MANY | {"head_dim": 10, "query_pre_attn_scalar": 7, "sliding_window": 5}
+_GEMMA |= {"layer_types": ["sliding_attention", "full_attention"] * 2}
+_GEMMA["rope_parameters"] = {
+    "sliding_attention": {"rope_type": "default", "rope_theta": 50.0},
+    "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 1000.0},
+}
+_GRANITE = {"embedding_multiplier": 3.0, "residual_multiplier": 0.22, "logits_scaling": 0.7}
+_GRANITE |= {"attention_multiplier": 0.3, "tie_word_embeddings": True, "mlp_bias": True}
+_LONG_BART = _BART | {"max_position_embeddings": 700, "scale_embedding": True}
 
 CONFIGS = {
     "llama": ("llama", _LLAMA),
@@ -44,6 +58,16 @@ CONFIGS = {
         "qwen3",
         _LLAMA | {"head_dim": 10, "rope_parameters": _SCALED | {"rope_type": "yarn"}},
     ),
+    "granite": ("granite", _LLAMA | _GRANITE),
+    "phi3": ("phi3", _LLAMA | {"sliding_window": 7}),
+    "phi4": (
+        "phi3",
+        _LLAMA
+        | {"hidden_size": 32, "rope_parameters": _LONGROPE}
+        | {"max_position_embeddings": 5600, "original_max_position_embeddings": 700},
+    ),
+    "smollm3": ("smollm3", _LLAMA | _MANY | {"no_rope_layer_interval": 2}),
+    "gemma3": ("gemma3_text", _GEMMA),
     "gpt2": ("gpt2", _GPT2 | {"scale_attn_by_inverse_layer_idx": True}),
     "t5": ("t5", _T5),
     "flan-t5": (
@@ -55,6 +79,10 @@ CONFIGS = {
             "num_decoder_layers": 3,
         },
     ),
+    "mt5": ("mt5", _T5),
+    "mbart": ("mbart", _LONG_BART),
+    "pegasus": ("pegasus", _LONG_BART | {"activation_function": "relu"}),
+    "m2m100": ("m2m_100", _LONG_BART | {"encoder_layerdrop": 0.0}),
     "bart": ("bart", _BART | {"max_position_embeddings": 40}),
     "marian": (
         "marian",
@@ -75,15 +103,17 @@ def make(name, **changes):
     torch.manual_seed(0)
     model = (hf.AutoModelForSpeechSeq2Seq if kind == "whisper" else loader).from_config(config)
     for key, values in model.state_dict().items():
-        if not (kind == "marian" and "embed_positions" in key):  # which loading computes afresh
-            is_gain = values.ndim == 1 and key.endswith("weight")
+        if not (
+            kind in ("marian", "pegasus") and "embed_positions" in key
+        ):  # which loading computes afresh
+            is_gain = values.ndim == 1 and key.endswith("weight") and kind != "gemma3_text"
             values.normal_(float(is_gain), 0.2)
     return model.eval()
 
 
-def save(model):
+def save(model, **options):
     folder = Path(tempfile.mkdtemp(dir=_folders.name))
-    model.save_pretrained(folder)
+    model.save_pretrained(folder, **options)
     return folder
 
 
@@ -91,10 +121,14 @@ model_of = cache(make)
 
 
 @cache
+def checkpoint_of(name):
+    return save(model_of(name))
+
+
+@cache
 def folder_of(name, int8):
-    checkpoint = save(model_of(name))
-    export(checkpoint, checkpoint / "exported", int8=int8)
-    return checkpoint / "exported"
+    export(checkpoint_of(name), folder := tempfile.mkdtemp(dir=_folders.name), int8=int8)
+    return Path(folder)
 
 
 def inputs_of(name, lengths, seed=0):
@@ -117,3 +151,23 @@ def uncached_step(model, inputs, starts=None):
             return torch.stack(list(map(logits, beams.input_indices, beams.tokens))).numpy()
 
     return step
+
+
+def both_logits(ours, theirs, inputs, starts=None, read=None):
+    """Those of our model and of transformers', for every row of a search over the inputs."""
+    step, seen = models.model_step(ours, inputs, decoder_input_ids=starts), []
+    expected = uncached_step(theirs, inputs, read)
+
+    def recording(beams):
+        seen.append((step(beams), expected(beams)))
+        return seen[-1][1]
+
+    # M2M100 gives padding a position of its own, and a search never writes it.
+    options = {"penalties": sbs.Penalties(bias={0: -np.inf}), "batch": len(inputs), "seed": 1}
+    sbs.stochastic_beam_search(recording, 3, max_length=[12, 3, 7][: len(inputs)], **options)
+    return map(np.concatenate, zip(*seen, strict=True))
+
+
+def assert_alike(ours, theirs, name="", lengths=(1, 13, 6), **options):
+    found, expected = both_logits(ours, theirs, inputs_of(name, lengths), **options)
+    np.testing.assert_allclose(found, expected, atol=2e-4)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ....models._whisper import prompt_from_model
+from ....models._whisper import prompt_from_configs
 from ._inputs import Encoded
 
 
@@ -18,7 +18,7 @@ def default_prompts(model: Any, encoded: Encoded) -> Tensor:
     start = start.expand(len(encoded), 1)
     if model.config.model_type != "whisper":
         return start
-    whisper = prompt_from_model(model)
+    whisper = prompt_from_configs(model.generation_config, model.config)
     prompt = np.array(whisper.tokens)
     if not len(whisper.open_places(prompt)):
         return torch.from_numpy(prompt).expand(len(encoded), -1)

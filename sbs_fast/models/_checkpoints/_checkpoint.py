@@ -1,0 +1,186 @@
+"""A checkpoint, from its files to a model."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import transformers as hf
+from tqdm.auto import tqdm
+
+from ..._base import _checks
+from .._blueprint import Blueprint, Manifest
+from .._model import Model
+from .._network import Network, Peaks
+from .._whisper import prompt_from_configs, tokens_to_store
+from . import _bart, _gpt2, _llama, _lora, _t5, _trials
+from ._files import Location
+from ._layers import Layers
+from ._quantizing import quantize
+from ._settings import Settings, refusal, refuse_undeclared
+from ._tensors import Tensors
+
+_READERS: dict[str, Callable[[Settings, Tensors], Layers]] = {
+    **dict.fromkeys(["llama", "mistral", "qwen2", "qwen3", "granite", "phi3"], _llama.read),
+    **dict.fromkeys(["smollm3", "gemma3", "gemma3_text"], _llama.read),
+    "gpt2": _gpt2.read,
+    **dict.fromkeys(["t5", "mt5"], _t5.read),
+    **dict.fromkeys(_bart.FAMILIES, _bart.read),
+}
+_MAX_INT8_KL = 0.25
+
+
+class Checkpoint:
+    """Its `blueprint` reads each large tensor only when that is used.
+
+    Attributes:
+        location: Of what was asked for, which may be an adapter.
+        base: Of the model's own files.
+    """
+
+    def __init__(self, name: str, threads: int, progress: bool) -> None:
+        self._threads, self._progress = threads, progress
+        self.location = self.base = Location(name)
+        adapter = None
+        if not _has_config(self.location):
+            adapter = _lora.Adapter(self.location)
+            self.base = adapter.base
+            _has_config(self.base, f"the base of {name}: ")
+        self.config = self._read_config()
+        self.generation_config = self._read_generation_config()
+        stored = self.base.tensors("model.safetensors", "pytorch_model.bin")
+        self._tensors = Tensors(name, stored)
+        if adapter:
+            adapter.merge_into(self._tensors)
+        self._whisper = None
+        if self.config.model_type == "whisper":
+            self._whisper = prompt_from_configs(self.generation_config, self.config)
+        self.blueprint = self._read_blueprint()
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        """None if the checkpoint has none. An adapter's comes before its base's."""
+        for each in dict.fromkeys([self.location, self.base]):
+            if each.has("tokenizer.json", "tokenizer_config.json", "vocab.json"):
+                options: dict[str, Any] = {"revision": each.revision, "config": self.config}
+                return hf.AutoTokenizer.from_pretrained(
+                    each.name, trust_remote_code=False, **options
+                )
+        return None
+
+    def load(self, prefix_cache_bytes: int = 0, peaks: Peaks | None = None) -> Model:
+        size = self._tensors.matrix_bytes()
+        _checks.check_memory(f"loading {self.location.name}", size)
+        with self.showing_progress("loading", is_needed=not self.blueprint.manifest.int8):
+            try:
+                network = Network(self.blueprint, self._threads, peaks)
+            except ValueError as error:
+                message = f"the tensors of {self.location.name} do not fit its config: {error}"
+                raise ValueError(message) from error
+        settings = json.loads(self.generation_config.to_json_string())
+        return Model(network, prefix_cache_bytes, settings, self._whisper)
+
+    def quantize(self, note: str = "") -> float:
+        """Turn the blueprint to int8, and return the mean KL that this costs."""
+        peaks: Peaks = {}
+        manifest, model = self.blueprint.manifest, self.load(peaks=peaks)
+        calibration, check = _trials.inputs_for(model, self.tokenizer)
+        with self._bar(f"calibrating{note}", total=2 * _trials.NEW_TOKENS, unit="step") as bar:
+            _trials.sample(model, calibration, bar.update)
+            peaks = {linear: sizes.copy() for linear, sizes in peaks.items()}
+            expected = _trials.sample(model, check, bar.update, keeps_logits=True)
+        del model
+        with self.showing_progress(f"quantising{note}"):
+            quantize(self.blueprint, peaks)
+        self.blueprint.manifest = replace(manifest, int8=True)
+        kl = _trials.mean_divergence(self.load(), check, expected)
+        if not kl <= _MAX_INT8_KL:
+            raise ValueError(f"int8 spoils this model, at a mean KL of {kl:.2g}; use it in float")
+        return kl
+
+    @contextmanager
+    def showing_progress(self, label: str, is_needed: bool = True) -> Iterator[None]:
+        """Count the tensors that are read, each once."""
+
+        def count(name: str, size: int) -> None:
+            bar.update(0 if name in seen else min(size, total - bar.n))
+            seen.add(name)
+
+        seen: set[str] = set()
+        total = self._tensors.matrix_bytes()
+        with self._bar(label, is_needed, total=total, unit="B", unit_scale=True) as bar:
+            self._tensors.on_read = count
+            yield
+            bar.update(total - bar.n)
+
+    def _bar(self, label: str, is_needed: bool = True, **options: Any) -> Any:
+        return tqdm(desc=label, disable=not (self._progress and is_needed), **options)
+
+    def _read_config(self) -> Any:
+        family = self.base.read_json("config.json").get("model_type")
+        if family not in _READERS:
+            raise ValueError(
+                f"sbs_fast cannot load the architecture {family!r}; it loads {', '.join(_READERS)}"
+            )
+        config = hf.AutoConfig.from_pretrained(
+            self.base.name, revision=self.base.revision, trust_remote_code=False
+        )
+        refuse_undeclared(config)
+        return config
+
+    def _read_generation_config(self) -> Any:
+        for each in dict.fromkeys([self.location, self.base]):
+            if each.has("generation_config.json"):
+                return hf.GenerationConfig.from_dict(each.read_json("generation_config.json"))
+        # Older checkpoints keep these settings among the model's.
+        return hf.GenerationConfig.from_model_config(self.base.read_json("config.json"))
+
+    def _read_blueprint(self) -> Blueprint:
+        family = self.config.model_type
+        settings = Settings(self.config.text_config if family == "gemma3" else self.config)
+        layers = _READERS[family](settings, self._tensors)
+        settings.refuse_the_rest()
+        self._tensors.refuse_the_rest()
+        output, eos = layers.decoder.output.weight, self.generation_config.eos_token_id
+        if layers.encoder and not layers.encoder.convolutions:
+            table = output if layers.encoder.tokens is None else layers.encoder.tokens
+            layers.limits["source_vocab_size"] = table.shape[0]
+        manifest = Manifest(
+            architecture=family,
+            int8=False,
+            vocab_size=output.shape[0],
+            eos=[] if eos is None else np.ravel(eos).tolist(),
+            start_tokens=self._start_tokens() if layers.encoder else [],
+            attentions=layers.attentions,
+            **layers.limits,
+        )
+        return Blueprint(manifest, layers.decoder, layers.encoder)
+
+    def _start_tokens(self) -> list[int]:
+        if self._whisper:
+            return tokens_to_store(self._whisper)
+        config = self.generation_config
+        first = config.decoder_start_token_id
+        if (first := config.bos_token_id if first is None else first) is None:
+            raise refusal("decoder_start_token_id", None)
+        return [token for token in (first, config.forced_bos_token_id) if token is not None]
+
+
+def _has_config(location: Location, subject: str = "") -> bool:
+    """False means that there is an adapter's config in its place."""
+    file, is_folder = "config.json", Path(location.name).is_dir()
+    try:
+        if location.has(file):
+            return True
+        if not subject and location.has(_lora.CONFIG):
+            return False
+        location.path(file)  # for the hub's reason
+    except (OSError, ValueError) as error:
+        if not is_folder:
+            message = f"there is no folder {location.name}, and the hub gave no model: {error}"
+            raise FileNotFoundError(subject + message) from error
+    raise ValueError(f"{subject}{location.name} has no {file}")
