@@ -77,4 +77,4 @@ class Setup:
         import llama_cpp
 
         threads = {"n_threads": self.threads, "n_threads_batch": self.threads}
-        return llama_cpp.Llama(str(file), verbose=False, **threads)
+        return llama_cpp.Llama(str(file), n_ctx=4096, verbose=False, **threads)

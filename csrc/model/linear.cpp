@@ -7,6 +7,7 @@
 #include <functional>
 #include <utility>
 
+#include "model/dispatch.hpp"
 #include "model/require.hpp"
 
 namespace sbs {
@@ -48,8 +49,8 @@ std::byte* Arena::take(std::size_t bytes) {
 }
 
 Linear::Linear(Arena& arena, std::span<const Weights> parts, std::vector<float> input_scale,
-               bool reads_relu)
-    : input_scale_(std::move(input_scale)) {
+               bool reads_relu, bool is_rotated)
+    : is_rotated_(is_rotated), input_scale_(std::move(input_scale)) {
   require_fit(!parts.empty(), "a linear layer needs weights");
   const std::optional<DType> dtype = parts[0].dtype;
   const std::size_t inputs = parts[0].inputs;
@@ -66,7 +67,7 @@ Linear::Linear(Arena& arena, std::span<const Weights> parts, std::vector<float> 
   require_fit(dtype != DType::float64, "weights cannot be float64");
   require_fit(input_scale_.empty() || input_scale_.size() == inputs, "one scale for each input");
 
-  layout_ = PanelLayout(dtype, inputs, reads_relu);
+  layout_ = PanelLayout(dtype, inputs, reads_relu && !is_rotated);
   std::byte* const panels = arena.take(layout_.bytes(outputs_));
   panels_ = panels;
   layout_.clear_spare_columns(panels, outputs_);
@@ -107,6 +108,10 @@ float Linear::stage(const float* row, float* spare, std::byte* staged) const {
     std::transform(row, row + inputs(), input_scale_.begin(), spare, std::multiplies{});
     row = spare;
   }
+  if (is_rotated_) {
+    model_kernels().hadamard(row, inputs(), spare);
+    row = spare;
+  }
   if (is_int8()) return layout_.quantize(row, staged);
   std::memcpy(staged, row, inputs() * sizeof(float));
   return 1;
@@ -132,6 +137,7 @@ void Linear::multiply(const StagedRows& rows, const FloatRows& out, bool adds,
 
 void Linear::read_output(std::size_t output, float* out) const {
   layout_.read_column(panels_, output, out);
+  if (is_rotated_) model_kernels().hadamard(out, inputs(), out);
 }
 
 }  // namespace sbs

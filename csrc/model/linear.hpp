@@ -37,8 +37,9 @@ class Linear {
  public:
   // The outputs of the `parts` come side by side. `input_scale` multiplies each row first, unless
   // it is empty. A layer that reads a ReLU has twice the levels, since its rows are positive.
+  // One that `is_rotated` then takes each row through the `hadamard` kernel, as its weights were.
   Linear(Arena&, std::span<const Weights> parts, std::vector<float> input_scale = {},
-         bool reads_relu = false);
+         bool reads_relu = false, bool is_rotated = false);
 
   bool is_int8() const { return layout_.is_int8(); }
   std::size_t inputs() const { return layout_.inputs(); }
@@ -55,12 +56,13 @@ class Linear {
   // From now on, `stage` raises each of these to the size of its input. It is for calibration.
   void record_peaks_in(float* peaks) { peaks_ = peaks; }
 
-  // Writes the weights of one output, as floats.
+  // Writes the weights of one output, as floats and as they were before any rotation.
   void read_output(std::size_t output, float* out) const;
 
  private:
   void pack(const Weights&, std::size_t first_column, std::byte* panels) const;
 
+  bool is_rotated_;
   PanelLayout layout_;
   std::size_t outputs_ = 0;
   const std::byte* panels_;

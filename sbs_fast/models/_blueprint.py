@@ -68,12 +68,14 @@ class Linear:
     Attributes:
         weight: Of shape (outputs, inputs), in float32, bfloat16, float16, or int8, which needs
             `scales`.
+        is_rotated: Whether each whole block of 64 inputs then goes through a Hadamard rotation.
     """
 
     weight: Tensor
     bias: Array | None = None
     scales: Array | None = None
     input_scale: Array | None = None
+    is_rotated: bool = False
 
 
 @dataclass

@@ -72,4 +72,19 @@ TEST(rounding_takes_the_nearest_level) {
   }
 }
 
+TEST(hadamard_turns_whole_blocks_and_leaves_the_rest) {
+  for (const std::size_t size : {5, 64, 150}) {
+    const Numbers row = normal(size, 1);
+    Numbers out = row;
+    model_kernels().hadamard(out.data(), size, out.data());
+    for (std::size_t i = 0; i < size; ++i) {
+      const std::size_t first = i / 64 * 64;
+      double expected = first + 64 > size ? row[i] : 0;
+      for (std::size_t j = 0; first + 64 <= size && j < 64; ++j)
+        expected += (std::popcount(i & j) % 2 ? -0.125 : 0.125) * row[first + j];
+      CHECK(std::abs(out[i] - expected) < 1e-5);
+    }
+  }
+}
+
 }  // namespace

@@ -49,6 +49,10 @@ CONFIGS = {
     "llama": ("llama", _LLAMA),
     "llama with biases": ("llama", _LLAMA | {"attention_bias": True, "mlp_bias": True}),
     "llama 3": ("llama", _LLAMA | {"rope_parameters": _LLAMA3, "tie_word_embeddings": True}),
+    "wide llama": (
+        "llama",
+        _LLAMA | {"hidden_size": 72, "intermediate_size": 140, "tie_word_embeddings": True},
+    ),
     "mistral": ("mistral", _LLAMA | {"sliding_window": 5, "head_dim": 18}),
     "qwen2": (
         "qwen2",

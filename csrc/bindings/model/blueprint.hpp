@@ -103,9 +103,10 @@ class BlueprintReader {
                        scales, bias});
     }
     std::vector<float> input_scale = floats(given[0].attr("input_scale"));
+    const bool is_rotated = given[0].attr("is_rotated").cast<bool>();
     Linear layer = [&] {
       const CoreCall call;
-      return Linear(arena, parts, std::move(input_scale), reads_relu);
+      return Linear(arena, parts, std::move(input_scale), reads_relu, is_rotated);
     }();
     if (!peaks_.is_none()) {
       py::array_t<float> peaks(layer.inputs());

@@ -4,7 +4,7 @@
 // is taken in an order that depends on neither the block's shape nor a query's place in it.
 #pragma once
 
-#include "model/kernels/kernels.hpp"
+#include "model/kernels/row_kernels.hpp"
 #include "simd/weigher.hpp"
 
 namespace sbs {
@@ -21,11 +21,6 @@ template <class Element>
 XSIMD_INLINE const Element* head_at(const HeadList& heads, std::size_t index) {
   return reinterpret_cast<const Element*>(heads.slots[index] + heads.offset);
 }
-
-template <std::size_t kDistance>
-struct HasBit {
-  static constexpr bool get(std::size_t lane, std::size_t) { return (lane & kDistance) != 0; }
-};
 
 // Lane i of the result is the sum of the lanes of sums[i], for kWidth registers.
 template <std::size_t kDistance = kWidth / 2>

@@ -20,6 +20,7 @@ extern const ModelKernels SBS_KERNELS = {
     .weigh_block = weigh_block,
     .normalize = normalize,
     .activate = activate,
+    .hadamard = hadamard,
     .quantize = quantize,
     .float_matmuls = {matmul_kernel<FloatStep<Float16>>(SBS_ISA_NAME),
                       matmul_kernel<FloatStep<BFloat16>>(SBS_ISA_NAME),

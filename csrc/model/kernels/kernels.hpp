@@ -41,6 +41,8 @@ struct FlashState {
   float *block_scales, *block_totals;
 };
 
+inline constexpr std::size_t kHadamardSize = 64;
+
 enum class Activation { relu, silu, gelu, gelu_tanh };
 
 struct ModelKernels {
@@ -78,6 +80,9 @@ struct ModelKernels {
   // Multiplies by the `factors` afterwards, if there are any.
   void (*activate)(Activation, const float* row, const float* factors, std::size_t size,
                    float* out);
+  // Multiplies each whole block of kHadamardSize numbers by Sylvester's Hadamard matrix over 8,
+  // which is its own inverse. `out` may be `row`.
+  void (*hadamard)(const float* row, std::size_t size, float* out);
   // Rounds a row to levels from 1 to 255 about 128, or from 0 if it `is_positive`. Returns the
   // value of one level, which is NaN for a row that is not finite.
   float (*quantize)(const float* row, std::size_t size, bool is_positive, bool as_signed,

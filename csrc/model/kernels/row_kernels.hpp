@@ -78,6 +78,46 @@ XSIMD_INLINE Batch<float> gated_by(Batch<float> x, Batch<float> y) {
   }
 }
 
+template <std::size_t kDistance>
+struct HasBit {
+  static constexpr bool get(std::size_t lane, std::size_t) { return (lane & kDistance) != 0; }
+};
+
+// The steps of the transform that pair the lanes of one vector.
+template <std::size_t kDistance = 1>
+XSIMD_INLINE Batch<float> hadamard_of_lanes(Batch<float> lanes) {
+  if constexpr (kDistance == kLanes<float>) {
+    return lanes;
+  } else {
+    constexpr auto upper = xsimd::make_batch_bool_constant<float, HasBit<kDistance>, Arch>();
+    const Batch<float> signs = xsimd::select(upper, Batch<float>(-1), Batch<float>(1));
+    return hadamard_of_lanes<2 * kDistance>(
+        xsimd::fma(lanes, signs, shuffle<Partner<kDistance>>(lanes)));
+  }
+}
+
+[[gnu::flatten]] void hadamard(const float* row, std::size_t size, float* out) {
+  constexpr std::size_t kStep = kLanes<float>, kParts = kHadamardSize / kStep;
+  std::size_t i = 0;
+  for (; i + kHadamardSize <= size; i += kHadamardSize) {
+    Batch<float> parts[kParts];
+    for (std::size_t p = 0; p < kParts; ++p)
+      parts[p] = hadamard_of_lanes(load(row + i + p * kStep));
+#pragma GCC unroll 4
+    for (std::size_t distance = 1; distance < kParts; distance *= 2) {
+      for (std::size_t p = 0; p < kParts; ++p) {
+        if (p & distance) continue;
+        const Batch<float> low = parts[p], high = parts[p + distance];
+        parts[p] = low + high;
+        parts[p + distance] = low - high;
+      }
+    }
+    for (std::size_t p = 0; p < kParts; ++p)
+      (parts[p] * 0.125f).store_unaligned(out + i + p * kStep);
+  }
+  for (; i < size; ++i) out[i] = row[i];
+}
+
 // Adding this rounds a number to an integer, and leaves that in the low bits.
 constexpr float kRounder = 0x1.8p23f;
 

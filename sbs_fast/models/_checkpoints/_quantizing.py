@@ -1,8 +1,11 @@
 """Rounds a blueprint's weights to int8, with a scale for each output.
 
 A few channels of a matmul's input are often a hundred times the others, and would take all of a
-row's range. So they first move into the weights (SmoothQuant, arXiv:2211.10438).
+row's range. So they first move into the weights (SmoothQuant, arXiv:2211.10438). Outliers that come
+and go with the token remain, and a Hadamard rotation of both sides spreads each over 64 channels.
 """
+
+from functools import reduce
 
 import numpy as np
 
@@ -11,6 +14,7 @@ from .._network import Peaks
 from ._tensors import floats
 
 _STRENGTH = 0.5
+_HADAMARD = reduce(np.kron, [np.array([[1, 1], [1, -1]], np.float32)] * 6) / 8
 
 
 def quantize(blueprint: Blueprint, peaks: Peaks) -> None:
@@ -41,11 +45,11 @@ def _quantize_stack(stack: Stack, peaks: Peaks) -> Array:
         divisors = _smooth(peaks[block.first], [weights[each] for each in readers])
         _divide_input(None if stack.norms_follow else block.norm, readers, divisors)
         for linear, weight in weights.items():
-            _round(linear, weight)
+            _rotate_and_round(linear, weight)
     weight = _weights_of(stack.output)
     divisors = _smooth(peaks[stack.output], [weight])
     _divide_input(stack.last_norm, [stack.output], divisors)
-    _round(stack.output, weight)
+    _rotate_and_round(stack.output, weight)
     return divisors
 
 
@@ -89,7 +93,12 @@ def _divide_bias(part: Norm | Linear, divisors: Array) -> None:
         part.bias = part.bias / divisors
 
 
-def _round(linear: Linear, weight: Array) -> None:
+def _rotate_and_round(linear: Linear, weight: Array) -> None:
+    size = len(_HADAMARD)
+    for first in range(0, len(weight), 1024):  # so that the copies stay small
+        rows = weight[first : first + 1024, : weight.shape[1] // size * size]
+        rows[:] = (rows.reshape(-1, size) @ _HADAMARD).reshape(rows.shape)
+    linear.is_rotated = True
     linear.scales = np.maximum(_sizes(weight, axis=1) / 127, np.float32(1e-30))
     if not np.isfinite(linear.scales).all():
         raise ValueError("this model's weights or activations are not finite")

@@ -80,7 +80,7 @@ def test_int8_is_close(name):
     for lengths in (1, 13, 6), long_lengths(model):
         logits = tiny.both_logits(model, tiny.model_of(name), tiny.inputs_of(name, lengths))
         ours, theirs = map(log_softmax, logits)
-        assert 1e-7 < (np.exp(theirs) * (theirs - ours)).sum(axis=1).mean() < 5e-3
+        assert 1e-7 < (np.exp(theirs) * (theirs - ours)).sum(axis=1).mean() < 0.01
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float64])

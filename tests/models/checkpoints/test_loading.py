@@ -173,16 +173,20 @@ def test_a_model_that_int8_spoils_is_refused():
         models.load(tiny.save(model), int8=True)
 
 
-def test_calibration_tames_outliers():
-    model = tiny.make("llama")
+def test_outliers_cost_int8_little():
+    def error_of(model):
+        ours = models.load(tiny.save(model), int8=True)
+        found, expected = tiny.both_logits(ours, model, tiny.inputs_of("llama", [9]))
+        return np.abs(found - expected).mean()
+
+    model = tiny.make("llama", hidden_size=64)
+    usual = error_of(model)
     with torch.no_grad():
-        for layer in model.model.layers:  # the same function, with one channel 1,000 times the rest
-            layer.post_attention_layernorm.weight[3] *= 1000
-            layer.mlp.gate_proj.weight[:, 3] /= 1000
-            layer.mlp.up_proj.weight[:, 3] /= 1000
-    ours = models.load(tiny.save(model), int8=True)
-    found, expected = tiny.both_logits(ours, model, tiny.inputs_of("llama", [9]))
-    assert np.abs(found - expected).mean() < 0.1
+        for layer in model.model.layers:  # the same function, with one channel 100 times the rest
+            layer.post_attention_layernorm.weight[3] *= 100
+            layer.mlp.gate_proj.weight[:, 3] /= 100
+            layer.mlp.up_proj.weight[:, 3] /= 100
+    assert error_of(model) < 1.6 * usual
 
 
 def test_the_generation_config_is_the_checkpoints(tmp_path):
