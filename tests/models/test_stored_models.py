@@ -28,8 +28,8 @@ FILES = {
     2: ["model.json", "weights.safetensors"],
 }
 INT8 = STORED / "model-2-qwen3-int8"
-# int8 moves these two models' logits furthest.
-INT8_TOLERANCES = {"gpt2-int8": 0.3, "flan-t5-int8": 0.55}
+# int8 moves these models' logits furthest.
+INT8_TOLERANCES = {"gpt2-int8": 0.3, "flan-t5-int8": 0.55, "llama-rotated-int8": 0.5}
 
 
 def error_of(folder):
@@ -215,7 +215,7 @@ def leaves_of(nest):
 
 
 @pytest.mark.parametrize(
-    "name", ["qwen3-int8", "gpt2", "t5-int8", "bart", "whisper-int8", "marian-tied-int8"]
+    "name", ["qwen3-int8", "gpt2", "t5-int8", "bart", "whisper-int8", "marian-tied-int8", "gemma3"]
 )
 def test_parts_that_do_not_fit_never_reach_a_kernel(tmp_path, name):
     """The digest is made to match. Under AddressSanitizer a stray read would end the run."""
