@@ -5,15 +5,17 @@ import re
 import sys
 from functools import partial
 
+import numpy as np
 import pytest
 
 import sbs_fast as sbs
 
 pytest.importorskip("transformers")
 
+import torch
 from support import ROOT
 from support.pretrained import DISTILGPT2, SMOLLM2, export_int8, run
-from transformers import AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
 from sbs_fast import models
 
@@ -42,12 +44,11 @@ def example(script, name, *arguments):
 @pytest.mark.parametrize(
     ("name", "most"),
     [
-        (SMOLLM2, 0.025),
-        (T5, 0.004),
-        (FLAN_T5, 0.01),
-        (DISTILGPT2, 0.03),
-        (WHISPER, 0.02),
-        (BART, 0.05),
+        (SMOLLM2, 0.008),
+        (T5, 0.002),
+        (FLAN_T5, 0.005),
+        (DISTILGPT2, 0.015),
+        (BART, 0.02),
     ],
 )
 def test_int8_stays_close(name, most):
@@ -79,6 +80,38 @@ def test_the_manual_runs_from_top_to_bottom(tmp_path, monkeypatch, capsys):
     exec("\n".join(blocks), names := {})
     assert "Das Haus ist klein.\n" in capsys.readouterr().out
     assert len(names["found"]) == 4
+
+
+def test_the_page_on_checkpoints_runs_without_torch(tmp_path):
+    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/checkpoints.md").read_text(), re.S)
+    (tmp_path / "page.py").write_text(code)
+    assert run(sys.executable, "-c", WITHOUT_TORCH, tmp_path / "page.py") == "Guten Morgen.\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "loader"),
+    [
+        (SMOLLM2, AutoModelForCausalLM),
+        (DISTILGPT2, AutoModelForCausalLM),
+        (T5, AutoModelForSeq2SeqLM),
+        (FLAN_T5, AutoModelForSeq2SeqLM),
+        (BART, AutoModelForSeq2SeqLM),
+    ],
+)
+def test_a_checkpoint_gives_the_logits_of_transformers(name, loader):
+    tokens = AutoTokenizer.from_pretrained(name).encode(
+        "The old bridge will close on Monday. " * 20
+    )
+    model = models.load(name)
+    arguments = (
+        {"decoder_input_ids": [*model.start_tokens, *tokens[1:9]]} if model.start_tokens else {}
+    )
+    theirs = loader.from_pretrained(name, dtype=torch.float32)
+    with torch.no_grad():
+        batch = {key: torch.tensor([each]) for key, each in arguments.items()}
+        expected = theirs(torch.tensor([tokens]), **batch).logits[:, -1]
+    found = models.model_step(model, tokens, **arguments)(sbs.GreedySearch(max_length=1).beams)
+    np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
 def test_a_summary_repeats_no_three_tokens_under_penalties():

@@ -16,6 +16,7 @@ from support.pretrained import export_int8, load, run
 
 from sbs_fast import models
 from sbs_fast.adapters.transformers import model_step
+from sbs_fast.models._checkpoints import _trials
 from sbs_fast.models._folder import open_folder, write_folder
 
 pytestmark = pytest.mark.pretrained
@@ -64,3 +65,18 @@ def test_speech_through_a_folder_by_the_manuals_advice(speech, stores_its_prompt
     step = models.model_step(model, features[0], decoder_input_ids=model.start_tokens)
     alone = sbs.greedy_search(step, **options)
     assert alone.token_log_probs.tobytes() == together[0].token_log_probs.tobytes()
+
+
+def test_int8_stays_close_on_speech(speech):
+    features, divergences = speech[0], []
+    exact, rounded = (
+        models.model_step(models.load(x), features) for x in (WHISPER, export_int8(WHISPER)[0])
+    )
+
+    def step(beams):
+        divergences.extend(_trials.divergences(logits := exact(beams), rounded(beams)))
+        return logits
+
+    results = sbs.greedy_search(step, max_length=30, eos=speech[1].tokenizer.eos_token_id, batch=2)
+    assert [speech[1].decode(result.sequences[0]) for result in results] == speech[2]
+    assert np.mean(divergences) < 0.01
