@@ -15,6 +15,7 @@ GROUPS = {
     "short": language.short,
     "long": language.long,
     "larger": language.larger,
+    "billion": language.billion,
     "mixed": language.mixed,
     "shared": language.shared,
     "t5": translation.t5,
@@ -23,6 +24,7 @@ GROUPS = {
     "threads": conditions.threads,
     "float": conditions.without_int8,
     "start": conditions.start,
+    "export": conditions.exporting,
     "kl": accuracy.divergence,
 }
 

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import ctranslate2
+import torch
+import transformers
 from huggingface_hub import snapshot_download
 
 from sbs_fast import models
@@ -30,6 +32,19 @@ class Setup:
     def path(self, name: str, engine: str) -> Path:
         return self.exports / Path(name).name / engine
 
+    def billion(self) -> str:
+        """Return a checkpoint of random weights with Llama 3.2 1B's layers and SmolLM2's tokens."""
+        if not (folder := self.exports / "checkpoints/billion").exists():
+            sizes = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16}
+            sizes |= {"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 64}
+            config = transformers.AutoConfig.from_pretrained(
+                SMOLLM2, initializer_range=0.02, **sizes
+            )
+            model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+            model.save_pretrained(folder)
+            transformers.AutoTokenizer.from_pretrained(SMOLLM2).save_pretrained(folder)
+        return str(folder)
+
     def our_folder(self, name: str, int8: bool = True) -> Path:
         folder = self.path(name, "sbs_fast" if int8 else "sbs_fast-float")
         if not folder.exists():
@@ -45,7 +60,8 @@ class Setup:
         folder = self.path(name, "ctranslate2")
         if not folder.exists():
             patterns = ["*.json", "*.txt", "*.model", "model.safetensors"]
-            source = snapshot_download(name, allow_patterns=patterns)
+            is_local = Path(name).is_dir()
+            source = name if is_local else snapshot_download(name, allow_patterns=patterns)
             ctranslate2.converters.TransformersConverter(source).convert(
                 str(folder), quantization="int8"
             )

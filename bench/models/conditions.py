@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Iterator
@@ -27,6 +28,16 @@ sys.modules.update(torch=None, transformers=None)  # which it would import if it
 import ctranslate2
 model = ctranslate2.Generator({folder!r}, compute_type="int8", intra_threads={threads})
 model.generate_batch([["a"] * 12], min_length=16, max_length=16, include_prompt_in_result=False)
+"""
+_OUR_EXPORT = """
+import sys
+sys.modules.update(torch=None)  # as where only the export extra is installed
+from sbs_fast.export import export
+export({source!r}, {folder!r}, int8=True)
+"""
+_THEIR_EXPORT = """
+from ctranslate2.converters import TransformersConverter
+TransformersConverter({source!r}).convert({folder!r}, quantization="int8", force=True)
 """
 
 
@@ -86,13 +97,26 @@ def without_int8(setup: Setup) -> None:
         race(f"float, k={k}", setup.rounds, _job(setup, k, int8=False), int8=_job(setup, k))
 
 
+def _peak_megabytes(code: str, **names: object) -> int:
+    """Run the code in a new Python."""
+    command = [sys.executable, "-c", code.format(**names) + _MEMORY]
+    return int(subprocess.check_output(command, stderr=subprocess.DEVNULL)) * 1024 // 10**6
+
+
 def start(setup: Setup) -> None:
     """A new Python decodes 16 tokens of SmolLM2-360M, whose files are in the page cache."""
-
-    def run(code: str, folder: object) -> int:
-        code = code.format(folder=str(folder), threads=setup.threads, prompt=PROMPT) + _MEMORY
-        return int(subprocess.check_output([sys.executable, "-c", code])) * 1024 // 10**6
-
-    ours = partial(run, _OUR_START, setup.our_folder(SMOLLM2_360M))
-    theirs = partial(run, _THEIR_START, setup.ctranslate2_folder(SMOLLM2_360M))
+    run = partial(_peak_megabytes, threads=setup.threads, prompt=PROMPT)
+    ours = partial(run, _OUR_START, folder=str(setup.our_folder(SMOLLM2_360M)))
+    theirs = partial(run, _THEIR_START, folder=str(setup.ctranslate2_folder(SMOLLM2_360M)))
     race("start to first result (peak MB)", setup.rounds, ours, CTranslate2=theirs)
+
+
+def exporting(setup: Setup) -> None:
+    """Each has its default threads. CTranslate2 does not calibrate."""
+
+    def run(code: str) -> int:
+        with tempfile.TemporaryDirectory() as folder:
+            return _peak_megabytes(code, source=SMOLLM2_360M, folder=folder)
+
+    ours, theirs = (partial(run, code) for code in (_OUR_EXPORT, _THEIR_EXPORT))
+    race("export 360M to int8 (peak MB)", setup.rounds, ours, CTranslate2=theirs)

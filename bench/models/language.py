@@ -48,7 +48,7 @@ class Decoders:
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(name)
         self.model = setup.ours(name)
         self._ours = partial(decode, self.model, setup.threads)
-        self._pipeline = setup.openvino(name, _GROUP_SIZES[name])
+        self._pipeline = setup.openvino(name, _GROUP_SIZES.get(name, 2048))
 
     def race_beams(self, label: str, prompts: Prompts, k: int, shortest: int, longest: int) -> None:
         job = prompts, k, shortest, longest
@@ -140,6 +140,14 @@ def larger(setup: Setup) -> None:
     decoders = Decoders(setup, SMOLLM2_360M)
     for k in 1, 4, 16:
         decoders.race_samples("360M, prompt 12, 16 new", [decoders.prose(12)], k, 16, 16)
+
+
+def billion(setup: Setup) -> None:
+    decoders = Decoders(setup, setup.billion())
+    for length, k, new in (12, 1, 16), (12, 2, 16), (12, 4, 16), (12, 16, 16), (500, 1, 1):
+        label = f"1B, prompt {length}, {new} new"
+        decoders.race_samples(label, [decoders.prose(length)], k, new, new)
+    decoders.race_beams("1B, prompt 12, 16 new", [decoders.prose(12)], 4, 16, 16)
 
 
 def mixed(setup: Setup) -> None:
