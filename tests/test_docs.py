@@ -9,7 +9,8 @@ import sbs_fast as sbs
 
 # tests/pretrained runs these.
 ON_REAL_MODELS = [
-    ROOT / f"docs/{name}.md" for name in ("transformers", "onnxruntime", "serving", "grammars")
+    ROOT / f"docs/{name}.md"
+    for name in ("transformers", "onnxruntime", "checkpoints", "serving", "grammars")
 ]
 PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/*.md")) - set(ON_REAL_MODELS))]
 
