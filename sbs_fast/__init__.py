@@ -15,6 +15,7 @@ from ._base import _submodules
 from ._batching._batcher import Batcher
 from ._batching._engine import Engine
 from ._batching._map_batches import map_batches
+from ._batching._scoring import Scores
 from ._constraints._grammar import Grammar
 from ._constraints._penalties import Penalties
 from ._constraints._trie import Trie
@@ -23,6 +24,7 @@ from ._flat import beam_step, gumbel_top_k, stochastic_step, top_k
 from ._results._batches import HypothesisBatch, SampleBatch
 from ._results._single import Hypotheses, Samples, SearchTree
 from ._samplers._adaptive import AdaptiveSampler
+from ._samplers._distinct import DistinctSearch
 from ._samplers._sampler import Sampler
 from ._search._beam import BeamSearch, GreedySearch, beam_search, greedy_search
 from ._search._length import length_limit
@@ -38,6 +40,7 @@ __all__ = [
     "Batcher",
     "BeamSearch",
     "Beams",
+    "DistinctSearch",
     "Engine",
     "Grammar",
     "GreedySearch",
@@ -48,6 +51,7 @@ __all__ = [
     "SampleBatch",
     "Sampler",
     "Samples",
+    "Scores",
     "SearchTree",
     "Step",
     "StepFunction",

@@ -13,7 +13,7 @@ from sbs_fast import models
 
 # Users get these from the library or implement them, and never call their constructors.
 NOT_CONSTRUCTED = {"Beams", "Engine", "Grammar", "Hypotheses", "HypothesisBatch", "Model"}
-NOT_CONSTRUCTED |= {"SampleBatch", "Samples"}
+NOT_CONSTRUCTED |= {"SampleBatch", "Samples", "Scores"}
 
 
 def entry_points():

@@ -1,20 +1,27 @@
 """Continuous batching: requests come and go while the model runs."""
 
 import math
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import closing
 from types import TracebackType
 from typing import Any, Self, overload
 
-from .._base import _checks
+import numpy as np
+
+from .._base import _checks, _sequences
 from .._results._single import Hypotheses, Samples
+from .._samplers._distinct import DistinctSearch
 from .._search._beam import BeamSearch, GreedySearch
 from .._search._stochastic import StochasticBeamSearch
-from ._engine import Engine, PrefillingEngine
+from ._engine import Engine, PrefillingEngine, ScoringEngine
 from ._futures import in_order, progress_bar
-from ._job import AnySearch
+from ._job import AnySearch, LogitsHook, StepHook
 from ._scheduler import MAX_REQUESTS, Scheduler
+from ._scoring import Scores, Scoring
+
+# Enough for a matmul's full speed, and few enough to leave room for other requests.
+_SCORED_ROWS = 64
 
 
 class Batcher:
@@ -47,35 +54,79 @@ class Batcher:
 
     @overload
     def submit(
-        self, inputs: Any, search: BeamSearch | GreedySearch, timeout: float | None = None
+        self,
+        inputs: Any,
+        search: BeamSearch | GreedySearch,
+        timeout: float | None = None,
+        *,
+        on_step: StepHook | None = None,
+        process_logits: LogitsHook | None = None,
     ) -> Future[Hypotheses]: ...
     @overload
     def submit(
-        self, inputs: Any, search: StochasticBeamSearch, timeout: float | None = None
+        self,
+        inputs: Any,
+        search: StochasticBeamSearch | DistinctSearch,
+        timeout: float | None = None,
+        *,
+        on_step: StepHook | None = None,
+        process_logits: LogitsHook | None = None,
     ) -> Future[Samples]: ...
-    def submit(self, inputs: Any, search: AnySearch, timeout: float | None = None) -> Future[Any]:
+    def submit(
+        self,
+        inputs: Any,
+        search: AnySearch,
+        timeout: float | None = None,
+        *,
+        on_step: StepHook | None = None,
+        process_logits: LogitsHook | None = None,
+    ) -> Future[Any]:
         """Queue one input with a new search of its own, from any thread.
 
         An input that the engine refuses, such as one too long for the model, raises here. The
         future can be cancelled until it is done. `timeout` seconds from now, the search is cut off
         and gives what it has. The future raises `TimeoutError` if it has no token by then, or if
         the request has waited in line so long that it could not finish.
+
+        `process_logits(beams, logits)` returns what the search gets in place of the engine's
+        output, which it may change. `on_step(search)` is called after each step. Both run on the
+        batcher's thread, and an exception from either fails this request alone.
         """
         if not isinstance(search, AnySearch):
             raise TypeError(
-                "search must be a BeamSearch, a GreedySearch or a StochasticBeamSearch, "
-                f"not {type(search).__name__}"
+                "search must be a BeamSearch, a GreedySearch, a StochasticBeamSearch or a "
+                f"DistinctSearch, not {type(search).__name__}"
             )
         if search.batch is not None:
             raise ValueError("a request is one input, so its search must not have batch")
-        timeout = math.inf if timeout is None else timeout
-        timeout = _checks.real("timeout", timeout, -math.inf, math.inf, "a number of seconds")
-        request = self._engine.prepare(inputs, search.max_length)
-        try:
-            return self._scheduler.add(request, search, timeout)
-        except Exception:
-            self._engine.release(request)
-            raise
+        hooks = {"on_step": on_step, "process_logits": process_logits}
+        for name, hook in hooks.items():
+            if hook is not None and not callable(hook):
+                raise TypeError(f"{name} must be a function, not {type(hook).__name__}")
+        return self._queue(inputs, search.max_length, lambda _: search, timeout, **hooks)
+
+    def score(
+        self, inputs: Any, continuations: Any, timeout: float | None = None, *, top: int = 0
+    ) -> Future[list[Scores]]:
+        """Queue one input, for the log-probabilities of each of some lists of tokens after it.
+
+        The tokens are read in chunks, between the steps of other requests. With `top`, each place
+        also gets that many of its likeliest tokens. After `timeout` seconds the future raises
+        `TimeoutError`.
+        """
+        if not isinstance(engine := self._engine, ScoringEngine):
+            raise TypeError(f"{type(engine).__name__} has no method score")
+        flat = _sequences.checked(
+            "continuations", _sequences.flatten("continuations", continuations)
+        )
+        tokens = np.split(flat.tokens.astype(np.int64), flat.starts[1:])[:-1]
+        top = _checks.integer("top", top, 0, _checks.HIGHEST_TOKEN)
+        rows = min(self._max_rows, _SCORED_ROWS)
+
+        def start(request: Any) -> Scoring:
+            return Scoring(engine.score(request, tokens, rows), tokens, top, rows)
+
+        return self._queue(inputs, max(map(len, tokens), default=0), start, timeout)
 
     def map(
         self,
@@ -120,6 +171,18 @@ class Batcher:
         self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
     ) -> None:
         self.close(cancel=kind is not None)
+
+    def _queue(
+        self, inputs: Any, length: int, start: Callable[[Any], Any], timeout: Any, **hooks: Any
+    ) -> Future[Any]:
+        timeout = math.inf if timeout is None else timeout
+        timeout = _checks.real("timeout", timeout, -math.inf, math.inf, "a number of seconds")
+        request = self._engine.prepare(inputs, length)
+        try:
+            return self._scheduler.add(request, start(request), timeout, **hooks)
+        except Exception:
+            self._engine.release(request)
+            raise
 
     def _submit_each(self, pairs: Iterator[tuple[Any, Any]]) -> Iterator[Future[Any]]:
         for pair in pairs:

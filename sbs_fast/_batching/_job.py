@@ -1,15 +1,21 @@
 """One request of a batcher, from its submission until its future is settled."""
 
 import math
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from .._samplers._distinct import DistinctSearch
+from .._search import _search
 from .._search._beam import BeamSearch, GreedySearch
 from .._search._step import Beams
 from .._search._stochastic import StochasticBeamSearch
+from ._scoring import Scoring
 
-AnySearch: TypeAlias = BeamSearch | GreedySearch | StochasticBeamSearch
+AnySearch: TypeAlias = BeamSearch | GreedySearch | StochasticBeamSearch | DistinctSearch
+StepHook: TypeAlias = Callable[[Any], object]
+LogitsHook: TypeAlias = Callable[[Beams, Any], Any]
 
 
 @dataclass(eq=False)
@@ -24,10 +30,12 @@ class Job:
         steps: How many times its search has advanced.
     """
 
-    search: AnySearch
+    search: AnySearch | Scoring
     request: Any
     deadline: float
     future: Future[Any]
+    on_step: StepHook | None = None
+    process_logits: LogitsHook | None = None
     number: int = 0
     start_time: float = math.nan
     is_prefilled: bool = False
@@ -36,9 +44,35 @@ class Job:
     def beams(self) -> Beams | None:
         """None once the search is done, which its owner can bring about at any moment."""
         try:
-            return self.search.beams
+            return None if isinstance(self.search, Scoring) else self.search.beams
         except RuntimeError:
             return None
 
+    def advance(self, beams: Beams, output: Any) -> None:
+        assert not isinstance(self.search, Scoring)
+        self.search.advance(self.process_logits(beams, output) if self.process_logits else output)
+        self.steps += 1
+
     def due_time(self) -> float:
         return -math.inf if self.future.cancelled() else self.deadline
+
+    def claim(self) -> None:
+        if not isinstance(self.search, Scoring):
+            _search.claim(self.search)
+
+    def stop_reading(self) -> None:
+        if isinstance(self.search, Scoring):
+            self.search.close()
+
+    def result(self) -> Any:
+        """Cut the search off if it is still going."""
+        if not self.steps and not self.search.done:
+            what = "its last score" if isinstance(self.search, Scoring) else "its first token"
+            raise TimeoutError(f"the request's time ran out before {what}")
+        if not isinstance(self.search, Scoring):
+            self.search.cut_off()
+        return self.search.result()
+
+    def release(self) -> None:
+        if not isinstance(self.search, Scoring):
+            _search.release(self.search)

@@ -68,7 +68,7 @@ class WaitingLine:
         """A beam fills at its first step, and a sample's empties as its sequences end."""
         beams = job.beams()
         if beams is None:
-            return 0
+            return 0 if job.search.done else job.search.k
         return job.search.k if beams.depth == 0 or job.search.k > self._max_rows else len(beams)
 
     def _is_too_late(self, job: Job, now: float) -> bool:

@@ -16,11 +16,11 @@ from typing import Any
 
 from .._base._forks import now_and_after_forks
 from .._base._locks import holding
-from .._search import _search
 from .._search._step import Beams
 from ._engine import Engine, PrefillingEngine
 from ._job import AnySearch, Job
 from ._policy import WaitingLine, share_budget
+from ._scoring import Scoring
 
 MAX_REQUESTS = 10**6  # that are open at once
 
@@ -59,8 +59,10 @@ class Scheduler:
     def is_closed(self) -> bool:
         return self._is_closed
 
-    def add(self, request: Any, search: AnySearch, timeout: float) -> Future[Any]:
-        job = Job(search, request, time.monotonic() + timeout, Future())
+    def add(
+        self, request: Any, search: AnySearch | Scoring, timeout: float, **hooks: Any
+    ) -> Future[Any]:
+        job = Job(search, request, time.monotonic() + timeout, Future(), **hooks)
         key = id(search)
         job.future.add_done_callback(partial(self._notice_cancelling, key))
         with holding(self._lock):
@@ -78,7 +80,7 @@ class Scheduler:
                 thread.start()
                 self._thread_ended = threading.Event()
                 self._thread = thread
-            _search.claim(search)
+            job.claim()
             if timeout < math.inf:
                 heapq.heappush(self._alarms, (job.deadline, key))
             self._open[key] = job
@@ -111,7 +113,9 @@ class Scheduler:
                 self._sweep()
                 if not self._admit():
                     return
-                self._step(self._next_call(self._prefill()))
+                behind = self._prefill()
+                self._score([job for job in self._running if job not in behind])
+                self._step(self._next_call(behind))
                 for job in [job for job in self._running if job.search.done]:
                     self._settle(job)
             except BaseException as error:  # such as MemoryError; no future may be left hanging
@@ -177,6 +181,13 @@ class Scheduler:
         except BaseException as error:
             self._settle(job, error)
 
+    def _score(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            if isinstance(job.search, Scoring):
+                job.is_prefilled = True
+                with self._failing_alone(job):
+                    job.search.take_turn()
+
     def _next_call(self, behind: set[Job]) -> dict[Job, Beams]:
         """The oldest jobs whose rows fit. One that has grown may have to sit this call out."""
         call: dict[Job, Beams] = {}
@@ -199,36 +210,40 @@ class Scheduler:
         except BaseException as error:
             failure = error
         if failure is None:
-            for job, output in zip(call, outputs, strict=True):
-                try:
-                    if output is not ...:
-                        job.search.advance(output)
-                        job.steps += 1
-                except BaseException as error:
-                    self._settle(job, None if job.search.done else error)
+            for (job, beams), output in zip(call.items(), outputs, strict=True):
+                if output is not ...:
+                    self._advance(job, beams, output)
         elif len(call) == 1:
             self._settle(next(iter(call)), failure)
         else:
             for job, beams in call.items():
                 self._step({job: beams})
 
+    def _advance(self, job: Job, beams: Beams, output: Any) -> None:
+        try:
+            job.advance(beams, output)
+        except BaseException as error:
+            self._settle(job, None if job.search.done else error)  # its owner may have cut it off
+        else:
+            if job.on_step:
+                with self._failing_alone(job):
+                    job.on_step(job.search)
+
     def _settle(self, job: Job, failure: BaseException | None = None) -> None:
         self._running.pop(job, None)
         result = None
         try:
+            job.stop_reading()
             self._engine.release(job.request)
             if failure is None and not job.future.cancelled():
                 if job.steps:
                     self._waiting.record_service(job, time.monotonic())
-                elif not job.search.done:
-                    raise TimeoutError("the request's time ran out before its first token")
-                job.search.cut_off()
-                result = job.search.result()
+                result = job.result()
         except BaseException as error:
             failure = error if failure is None else failure
         with self._lock:
             del self._open[id(job.search)]
-        _search.release(job.search)
+        job.release()
         try:
             if not job.future.set_running_or_notify_cancel():
                 return

@@ -66,12 +66,12 @@ class Collection:
     def has_passed_over(self) -> bool:
         return True in [collector.has_passed_over for collector in self._inputs]
 
-    def columns(self) -> Columns:
-        """Return what it has kept, or raise if that is too little and more could be drawn."""
+    def columns(self, may_fall_short: bool = False) -> Columns:
+        """Return what it has kept. By default too little raises, if more could be drawn."""
         options = self._options
         found = self._rounds.results_of([collector.draws for collector in self._inputs], self.ends)
         for index, collector in enumerate(self._inputs):
-            if collector.missing and found["thresholds"][index] > -np.inf:
+            if not may_fall_short and collector.missing and found["thresholds"][index] > -np.inf:
                 whose = "" if options.batch is None else f", for input {index},"
                 hint = _MOSTLY_FORBIDDEN if options.values["conditioned"] else ""
                 raise RuntimeError(f"collect has{whose} {collector.shortfall}{hint}")

@@ -16,7 +16,7 @@ def divergence_from_transformers(checkpoint: Checkpoint) -> float:
     import torch
 
     model, theirs = checkpoint.load(), _their_model(checkpoint)
-    inputs = _trials.inputs_for(model, checkpoint.tokenizer)[0]
+    inputs = _trials.inputs_for(model, checkpoint.companions.tokenizer)[0]
     seen: dict[tuple[int, ...], Array] = {}  # by the input and then the tokens
 
     def record(beams: Beams, logits: Array) -> Array:

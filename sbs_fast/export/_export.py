@@ -1,12 +1,10 @@
 """The steps of an export."""
 
 import os
-import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..models._checkpoints import Checkpoint
-from ..models._folder import GENERATION_CONFIG, MANIFEST, is_exported, write_folder
+from ..models._folder import MANIFEST, is_exported, write_folder
 from ..models._loading import open_checkpoint
 from ..models._network import thread_count
 from ._comparison import divergence_from_transformers
@@ -76,24 +74,7 @@ def export(
             checkpoint.load()  # which checks every size
         with checkpoint.showing_progress("writing", is_needed=not int8):
             write_folder(draft, checkpoint.blueprint)
-        _save_companions(checkpoint, draft)
+        checkpoint.companions.save(draft)
     settled = _SETTLED | ({"forced_bos_token_id"} if checkpoint.blueprint.encoder else set())
     settings = checkpoint.generation_config.to_diff_dict()
     return Report(kl, {key: value for key, value in settings.items() if key not in settled})
-
-
-def _save_companions(checkpoint: Checkpoint, folder: Path) -> None:
-    """Save the configs, and the tokenizer and feature extractor where the checkpoint has them."""
-    checkpoint.config.to_json_file(folder / "config.json")
-    checkpoint.generation_config.to_json_file(folder / GENERATION_CONFIG)
-    for file in "preprocessor_config.json", "processor_config.json":
-        if checkpoint.blueprint.manifest.features and checkpoint.base.has(file):
-            shutil.copyfile(checkpoint.base.path(file), folder / file)
-    if (tokenizer := checkpoint.tokenizer) is None:
-        return
-    # A saved tokenizer keeps the settings of its last call. transformers sets them anew for each
-    # call, but other readers of tokenizer.json would apply them to every input.
-    if backend := getattr(tokenizer, "backend_tokenizer", None):
-        backend.no_truncation()
-        backend.no_padding()
-    tokenizer.save_pretrained(folder)

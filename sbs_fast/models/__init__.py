@@ -1,13 +1,14 @@
 """Runs checkpoints and exported models, without torch; docs/serving.md is the manual."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 from numpy.typing import ArrayLike
 
 from .._base import _checks
 from .._search._step import StepFunction
-from ._folder import is_exported, open_folder, read_generation_config
+from ._folder import is_exported, open_folder, read_companions, read_generation_config
 from ._loading import open_checkpoint
 from ._model import Model
 from ._model_step import ModelStep
@@ -62,7 +63,8 @@ def load(
     whisper = None
     if manifest.architecture == "whisper":
         whisper = prompt_from_folder(path, manifest.start_tokens, manifest.vocab_size)
-    return Model(network, prefix_cache_bytes, read_generation_config(path), whisper)
+    companions = partial(read_companions, path.absolute())
+    return Model(network, prefix_cache_bytes, read_generation_config(path), whisper, companions)
 
 
 def model_step(

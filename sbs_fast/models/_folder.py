@@ -37,6 +37,13 @@ def read_generation_config(folder: Path) -> dict[str, Any] | None:
         ) from error
 
 
+def read_companions(folder: Path) -> dict[str, bytes]:
+    """Return the files that transformers has written, of the kinds that it writes."""
+    kinds = ".json", ".jinja", ".model", ".spm"
+    paths = [path for path in folder.iterdir() if path.suffix in kinds and path.name != MANIFEST]
+    return {path.name: path.read_bytes() for path in paths}
+
+
 def write_folder(folder: Path, blueprint: Blueprint) -> None:
     tensors: dict[str, Tensor] = {}
     stacks = {

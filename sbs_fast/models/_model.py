@@ -13,6 +13,7 @@ from .._base._locks import holding
 from .._search._step import Beams
 from ._network import NO_ROWS, PASS_ROWS, Matrix, Network, Rows
 from ._prefix_cache import CachedPrefix, PrefixCache
+from ._prompts import check_vocabulary
 from ._requests import Request, check_length, make_requests
 from ._whisper import WhisperPrompt
 
@@ -52,12 +53,14 @@ class Model:
         prefix_cache_bytes: int,
         generation_config: dict[str, Any] | None,
         whisper: WhisperPrompt | None,
+        read_companions: Callable[[], dict[str, bytes]],
     ) -> None:
         self._network, self._whisper = network, whisper
         self.manifest = network.manifest
         self.eos = self.manifest.eos
         self.start_tokens = list(whisper.tokens) if whisper else self.manifest.start_tokens
         self.generation_config = generation_config
+        self._read_companions = read_companions
         slot_bytes = self._network.core.slot_bytes
         self._row_bytes = 4 * self.manifest.vocab_size + slot_bytes
         self._no_slots = self._network.core.no_slots()
@@ -71,6 +74,10 @@ class Model:
     def cache_bytes(self) -> int:
         """The size of the keys and values that running requests and kept prompts hold."""
         return self._network.core.cache_bytes
+
+    def companion_files(self) -> dict[str, bytes]:
+        """Read the config and the tokenizer's files, by name, as an exported folder has them."""
+        return self._read_companions()
 
     def prepare(self, inputs: Any, max_length: int) -> Request:
         """Check one input: its tokens or features, or a mapping of `model_step`'s arguments."""
@@ -99,6 +106,12 @@ class Model:
         logits = self.grow(steps)
         bounds = pairwise(accumulate((each.rows for each in steps), initial=0))
         return [logits[begin:end] for begin, end in bounds]
+
+    def score(self, request: Request, continuations: list[Ints], rows: int) -> Iterator[Matrix]:
+        """Return the logits before each of these tokens, which have the bits that a search gets."""
+        given = [each for each in continuations if len(each)]
+        check_vocabulary("continuations", given, self.manifest.vocab_size)
+        return self._score(request, given, rows)
 
     def release(self, request: Request) -> None:
         """Free what a request holds. After the last one, memory that is unusual goes back."""
@@ -140,11 +153,59 @@ class Model:
         self._prefixes.trim()
         request.read = piece
 
+    def _score(self, request: Request, continuations: list[Ints], rows: int) -> Iterator[Matrix]:
+        # Each piece is some tokens to read, and whether they start a continuation.
+        pieces = [
+            (tokens[:-1][begin : begin + rows], begin == 0)
+            for tokens in continuations
+            for begin in range(0, max(len(tokens) - 1, 1), rows)
+        ]
+        root = end = self._no_slots
+        first_logits = None
+
+        def read(group: list[tuple[Ints, bool]]) -> Matrix:
+            nonlocal root, end
+            prompts: list[Rows] = []
+            parts = []
+            if first_logits is None:
+                self._begin([request])
+                parts.append(self._start(request, prompts))
+                root = parts[0].slots
+            for tokens, is_first in group:
+                if len(tokens):
+                    slots = (root if is_first else end).chain(len(tokens))
+                    end = slots.slice(len(tokens) - 1, len(tokens))
+                    parts.append(Rows(slots, tokens, request.encoded))
+            return self._decode(prompts, parts, None)
+
+        for group in _packed(pieces, [max(len(tokens), 1) for tokens, _ in pieces], rows):
+            logits = self._in_turn(read, group)
+            if first_logits is None:
+                first_logits, logits = logits[:1].copy(), logits[1:]
+            for tokens, is_first in group:
+                yield from [first_logits] * is_first + [logits[: len(tokens)]] * bool(len(tokens))
+                logits = logits[len(tokens) :]
+
+    def _begin(self, requests: list[Request]) -> None:
+        self._started.update(requests)
+        self._encode_whole([each for each in requests if each.unread_source])
+        self._detect_languages(requests)
+
+    def _decode(self, prompts: list[Rows], wanted: list[Rows], order: Ints | None) -> Matrix:
+        """Read both kinds of rows, and return the logits of the latter."""
+        *earlier, latest = _packed(prompts, [len(part.tokens) for part in prompts])
+        for parts in earlier:
+            self._network.decode(parts, NO_ROWS)
+        first = sum(len(part.tokens) for part in latest)
+        if order is None:
+            order = np.arange(sum(len(part.tokens) for part in wanted))
+        logits = self._network.decode(latest + wanted, first + order)
+        self._prefixes.trim()
+        return logits
+
     def _grow(self, steps: list[StepRows], order: Ints | None) -> Matrix:
         if new := [each.request for each in steps if each.request.rows is None]:
-            self._started.update(new)
-            self._encode_whole([each for each in new if each.unread_source])
-            self._detect_languages(new)
+            self._begin(new)
         prompts: list[Rows] = []
         newest: list[Rows] = []
         for request, parents, last in steps:
@@ -153,16 +214,13 @@ class Model:
             else:
                 newest.append(Rows(request.rows.children(parents), last, request.encoded))
 
-        *earlier, latest = _packed(prompts, [len(part.tokens) for part in prompts])
-        for parts in earlier:
-            self._network.decode(parts, NO_ROWS)
-        first = sum(len(part.tokens) for part in latest)
-        if order is None:
-            order = np.arange(sum(len(part.tokens) for part in newest))
-        logits = self._network.decode(latest + newest, first + order)
-        self._prefixes.trim()
+        logits = self._decode(prompts, newest, order)
         for step, rows in zip(steps, newest, strict=True):
             step.request.rows = rows.slots
+            if step.parents is None:  # a later round of the search starts from here again
+                length = len(step.request.prompt) - 1
+                end = rows.slots.ancestor(length - 1) if length else self._no_slots
+                step.request.read = CachedPrefix(length, end)
         return logits
 
     def _encode_whole(self, requests: list[Request]) -> None:
@@ -219,12 +277,12 @@ class Model:
         return request.read if request.read and request.read.length > kept.length else kept
 
 
-def _packed(items: list[Item], sizes: list[int]) -> Iterator[list[Item]]:
+def _packed(items: list[Item], sizes: list[int], most: int = PASS_ROWS) -> Iterator[list[Item]]:
     """Yield runs of items for one pass each. There is always a last one, even if it is empty."""
     run: list[Item] = []
     tokens = 0
     for item, size in zip(items, sizes, strict=True):
-        if run and tokens + size > PASS_ROWS:
+        if run and tokens + size > most:
             yield run
             run, tokens = [], 0
         run.append(item)

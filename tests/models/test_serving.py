@@ -248,6 +248,36 @@ def test_memory_is_given_back_once_idle():
     assert float(output_of(code)) < 0.3
 
 
+@pytest.mark.parametrize("max_rows", [1, 5, 128])
+@pytest.mark.parametrize("name", ["llama", "t5", "whisper"])
+def test_scores_are_those_of_a_search(name, max_rows):
+    model = models.load(tiny.folder_of(name, True), prefix_cache_bytes=0)
+    [given] = tiny.inputs_of(name, [300])
+    options = {"max_length": 30, "eos": [1, 2, 3, 4, 5], "seed": 1}
+    drawn = sbs.stochastic_beam_search(models.model_step(model, given), 20, **options)
+    with sbs.Batcher(model, max_rows=max_rows) as batcher:
+        *scores, none = batcher.score(given, [*drawn.sequences, []], top=2).result()
+        assert batcher.score(given, []).result() == [] and none.top_tokens.shape == (0, 2)
+        with pytest.raises(ValueError, match="continuations must be from 0 to 49"):
+            batcher.score(given, [[50]])
+        assert isinstance(batcher.score(given, [[4]], timeout=0).exception(), TimeoutError)
+    assert model.cache_bytes == 0
+    for found, tokens, expected in zip(scores, drawn.sequences, drawn.token_log_probs, strict=True):
+        np.testing.assert_allclose(found.log_probs, expected[: len(tokens)], atol=1e-5)
+        is_best = found.top_tokens[:, 0] == tokens
+        assert (found.top_log_probs[:, 0] > found.log_probs).tolist() == (~is_best).tolist()
+
+
+def test_later_rounds_do_not_read_the_prompt_again(tokens_read):
+    model = models.load(tiny.folder_of("llama", True), prefix_cache_bytes=0)
+    options = {"max_length": 2, "seed": 1}
+    with sbs.Batcher(model) as batcher:
+        found = batcher.submit(SYSTEM, sbs.DistinctSearch(5, key=lambda x: x[0] % 5, **options))
+    assert len(tokens_read) > 4 and sum(tokens_read) < 2 * len(SYSTEM)
+    sampler = sbs.Sampler(models.model_step(model, SYSTEM), **options)
+    assert bits([found.result()]) == bits([sampler.collect(5, key=lambda x: x[0] % 5)])
+
+
 def test_what_is_too_long_is_refused_at_once():
     gpt2, bart = (models.load(tiny.folder_of(name, False)) for name in ("gpt2", "bart"))
     with sbs.Batcher(gpt2) as batcher:

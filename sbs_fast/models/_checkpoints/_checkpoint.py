@@ -4,12 +4,10 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import transformers as hf
 from tqdm.auto import tqdm
 
 from ..._base import _checks
@@ -18,10 +16,11 @@ from .._model import Model
 from .._network import Network, Peaks
 from .._whisper import prompt_from_configs, tokens_to_store
 from . import _bart, _gpt2, _llama, _lora, _t5, _trials
+from ._companions import Companions
 from ._files import Location
 from ._layers import Layers
 from ._quantizing import quantize
-from ._settings import Settings, refusal, refuse_undeclared
+from ._settings import Settings, refusal
 from ._tensors import Tensors
 
 _READERS: dict[str, Callable[[Settings, Tensors], Layers]] = {
@@ -39,20 +38,22 @@ class Checkpoint:
 
     Attributes:
         location: Of what was asked for, which may be an adapter.
-        base: Of the model's own files.
     """
 
     def __init__(self, name: str, threads: int, progress: bool) -> None:
         self._threads, self._progress = threads, progress
-        self.location = self.base = Location(name)
+        self.location = base = Location(name)
         adapter = None
         if not _has_config(self.location):
             adapter = _lora.Adapter(self.location)
-            self.base = adapter.base
-            _has_config(self.base, f"the base of {name}: ")
-        self.config = self._read_config()
-        self.generation_config = self._read_generation_config()
-        stored = self.base.tensors("model.safetensors", "pytorch_model.bin")
+            base = adapter.base
+            _has_config(base, f"the base of {name}: ")
+        self.companions = Companions(self.location, base, _READERS)
+        self.config, self.generation_config = (
+            self.companions.config,
+            self.companions.generation_config,
+        )
+        stored = base.tensors("model.safetensors", "pytorch_model.bin")
         self._tensors = Tensors(name, stored)
         if adapter:
             adapter.merge_into(self._tensors)
@@ -60,17 +61,6 @@ class Checkpoint:
         if self.config.model_type == "whisper":
             self._whisper = prompt_from_configs(self.generation_config, self.config)
         self.blueprint = self._read_blueprint()
-
-    @cached_property
-    def tokenizer(self) -> Any:
-        """None if the checkpoint has none. An adapter's comes before its base's."""
-        for each in dict.fromkeys([self.location, self.base]):
-            if each.has("tokenizer.json", "tokenizer_config.json", "vocab.json"):
-                options: dict[str, Any] = {"revision": each.revision, "config": self.config}
-                return hf.AutoTokenizer.from_pretrained(
-                    each.name, trust_remote_code=False, **options
-                )
-        return None
 
     def load(self, prefix_cache_bytes: int = 0, peaks: Peaks | None = None) -> Model:
         size = self._tensors.matrix_bytes()
@@ -82,13 +72,13 @@ class Checkpoint:
                 message = f"the tensors of {self.location.name} do not fit its config: {error}"
                 raise ValueError(message) from error
         settings = json.loads(self.generation_config.to_json_string())
-        return Model(network, prefix_cache_bytes, settings, self._whisper)
+        return Model(network, prefix_cache_bytes, settings, self._whisper, self.companions.read)
 
     def quantize(self, note: str = "") -> float:
         """Turn the blueprint to int8, and return the mean KL that this costs."""
         peaks: Peaks = {}
         manifest, model = self.blueprint.manifest, self.load(peaks=peaks)
-        calibration, check = _trials.inputs_for(model, self.tokenizer)
+        calibration, check = _trials.inputs_for(model, self.companions.tokenizer)
         with self._bar(f"calibrating{note}", total=2 * _trials.NEW_TOKENS, unit="step") as bar:
             _trials.sample(model, calibration, bar.update)
             peaks = {linear: sizes.copy() for linear, sizes in peaks.items()}
@@ -119,25 +109,6 @@ class Checkpoint:
 
     def _bar(self, label: str, is_needed: bool = True, **options: Any) -> Any:
         return tqdm(desc=label, disable=not (self._progress and is_needed), **options)
-
-    def _read_config(self) -> Any:
-        family = self.base.read_json("config.json").get("model_type")
-        if family not in _READERS:
-            raise ValueError(
-                f"sbs_fast cannot load the architecture {family!r}; it loads {', '.join(_READERS)}"
-            )
-        config = hf.AutoConfig.from_pretrained(
-            self.base.name, revision=self.base.revision, trust_remote_code=False
-        )
-        refuse_undeclared(config)
-        return config
-
-    def _read_generation_config(self) -> Any:
-        for each in dict.fromkeys([self.location, self.base]):
-            if each.has("generation_config.json"):
-                return hf.GenerationConfig.from_dict(each.read_json("generation_config.json"))
-        # Older checkpoints keep these settings among the model's.
-        return hf.GenerationConfig.from_model_config(self.base.read_json("config.json"))
 
     def _read_blueprint(self) -> Blueprint:
         family = self.config.model_type
