@@ -3,6 +3,7 @@
 import os
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from numpy.typing import ArrayLike
 
@@ -16,7 +17,7 @@ from ._network import Network, thread_count
 from ._requests import make_requests
 from ._whisper import prompt_from_folder
 
-__all__ = ["Model", "load", "model_step"]
+__all__ = ["Model", "load", "load_generation_config", "model_step"]
 
 
 def load(
@@ -65,6 +66,15 @@ def load(
         whisper = prompt_from_folder(path, manifest.start_tokens, manifest.vocab_size)
     companions = partial(read_companions, path.absolute())
     return Model(network, prefix_cache_bytes, read_generation_config(path), whisper, companions)
+
+
+def load_generation_config(name: str | os.PathLike[str]) -> dict[str, Any] | None:
+    """Return the `generation_config` that `load(name)` would have, without reading any weights."""
+    if is_exported(path := Path(name)):
+        return read_generation_config(path)
+    from ._checkpoints import generation_settings
+
+    return generation_settings(os.fspath(name))
 
 
 def model_step(

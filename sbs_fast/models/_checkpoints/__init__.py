@@ -10,8 +10,9 @@ logging.getLogger("transformers").addFilter(lambda record: "PyTorch was not" not
 try:
     require("transformers")
     from ._checkpoint import Checkpoint
+    from ._companions import generation_settings
 except ModuleNotFoundError as error:
     message = f"reading a checkpoint needs {error.name}; install sbs_fast with its export extra"
     raise ModuleNotFoundError(message, name=error.name) from error
 
-__all__ = ["Checkpoint"]
+__all__ = ["Checkpoint", "generation_settings"]

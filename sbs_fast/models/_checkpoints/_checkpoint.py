@@ -1,6 +1,5 @@
 """A checkpoint, from its files to a model."""
 
-import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,7 +15,7 @@ from .._model import Model
 from .._network import Network, Peaks
 from .._whisper import prompt_from_configs, tokens_to_store
 from . import _bart, _gpt2, _llama, _lora, _t5, _trials
-from ._companions import Companions
+from ._companions import Companions, as_mapping
 from ._files import Location
 from ._layers import Layers
 from ._quantizing import quantize
@@ -71,7 +70,7 @@ class Checkpoint:
             except ValueError as error:
                 message = f"the tensors of {self.location.name} do not fit its config: {error}"
                 raise ValueError(message) from error
-        settings = json.loads(self.generation_config.to_json_string())
+        settings = as_mapping(self.generation_config)
         return Model(network, prefix_cache_bytes, settings, self._whisper, self.companions.read)
 
     def quantize(self, note: str = "") -> float:

@@ -1,5 +1,6 @@
 """What a checkpoint has besides its weights."""
 
+import json
 import shutil
 import tempfile
 from collections.abc import Collection
@@ -20,7 +21,7 @@ class Companions:
     def __init__(self, location: Location, base: Location, families: Collection[str]) -> None:
         self.location, self.base = location, base
         self.config = self._read_config(families)
-        self.generation_config = self._read_generation_config()
+        self.generation_config = _read_generation_config(location, base)
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -41,11 +42,13 @@ class Companions:
                 shutil.copyfile(self.base.path(file), folder / file)
         if (tokenizer := self.tokenizer) is None:
             return
-        # A saved tokenizer keeps the settings of its last call. transformers sets them anew for each
-        # call, but other readers of tokenizer.json would apply them to every input.
+        # A saved tokenizer keeps the settings of its last call. transformers sets them anew for
+        # each call, but other readers of tokenizer.json would apply them to every input.
         if backend := getattr(tokenizer, "backend_tokenizer", None):
             backend.no_truncation()
             backend.no_padding()
+        if languages := getattr(tokenizer, "lang_token_to_id", None):  # M2M100's are in no file
+            tokenizer.init_kwargs["language_tokens"] = languages
         tokenizer.save_pretrained(folder)
 
     def read(self) -> dict[str, bytes]:
@@ -65,9 +68,18 @@ class Companions:
         refuse_undeclared(config)
         return config
 
-    def _read_generation_config(self) -> Any:
-        for each in dict.fromkeys([self.location, self.base]):
-            if each.has("generation_config.json"):
-                return hf.GenerationConfig.from_dict(each.read_json("generation_config.json"))
-        # Older checkpoints keep these settings among the model's.
-        return hf.GenerationConfig.from_model_config(self.base.read_json("config.json"))
+
+def generation_settings(name: str) -> dict[str, Any]:
+    return as_mapping(_read_generation_config(Location(name), Location(name)))
+
+
+def as_mapping(generation_config: Any) -> dict[str, Any]:
+    return dict(json.loads(generation_config.to_json_string()))
+
+
+def _read_generation_config(location: Location, base: Location) -> Any:
+    for each in dict.fromkeys([location, base]):
+        if each.has(GENERATION_CONFIG):
+            return hf.GenerationConfig.from_dict(each.read_json(GENERATION_CONFIG))
+    # Older checkpoints keep these settings among the model's.
+    return hf.GenerationConfig.from_model_config(base.read_json("config.json"))
