@@ -1,6 +1,7 @@
 """Stochastic beam search: k distinct sequences from any sequence model, sampled exactly."""
 
 import pkgutil
+from typing import TYPE_CHECKING
 
 # In a checkout this folder shadows the installed package, which holds the compiled modules.
 __path__ = pkgutil.extend_path(__path__, __name__)
@@ -32,8 +33,13 @@ from ._search._native_step import NativeStep, get_include
 from ._search._step import Beams, Step, StepFunction
 from ._search._stochastic import StochasticBeamSearch, stochastic_beam_search
 
+if TYPE_CHECKING:  # it needs an extra, so it loads on first use
+    from .text import TextModel as TextModel
+
 __version__ = "0.1.0"
-__getattr__ = _submodules.submodules(__name__, "adapters", "export", "models", "plot", "reference")
+__getattr__ = _submodules.submodules(
+    __name__, "adapters", "export", "models", "plot", "reference", "text", TextModel="text"
+)
 
 __all__ = [
     "AdaptiveSampler",

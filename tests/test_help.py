@@ -1,6 +1,7 @@
 """`help()` on each entry point names every option and explains it, and its examples run."""
 
 import doctest
+import importlib.util
 import inspect
 import pydoc
 import re
@@ -13,12 +14,13 @@ from sbs_fast import models
 
 # Users get these from the library or implement them, and never call their constructors.
 NOT_CONSTRUCTED = {"Beams", "Engine", "Grammar", "Hypotheses", "HypothesisBatch", "Model"}
-NOT_CONSTRUCTED |= {"SampleBatch", "Samples", "Scores"}
+NOT_CONSTRUCTED |= {"SampleBatch", "Samples", "Scores", "Generation", "Stream"}
 
 
 def entry_points():
     """Yield each public callable, with all the text that `help()` shows for it."""
-    for module in sbs, sbs.trees, sbs.gumbel, models:
+    text = [sbs.text] if importlib.util.find_spec("sentencex") else []
+    for module in sbs, sbs.trees, sbs.gumbel, models, *text:
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             if inspect.isfunction(value):
@@ -28,7 +30,7 @@ def entry_points():
             if name not in NOT_CONSTRUCTED:
                 yield path, value, f"{value.__doc__}\n{value.__init__.__doc__}"
             for member, method in inspect.getmembers(value, inspect.isfunction):
-                if not member.startswith("_") and name not in ("Engine", "Grammar", "Model"):
+                if member[0] != "_" and name not in ("Engine", "Grammar", "Model", "Generation"):
                     yield f"{path}.{member}", method, method.__doc__
 
 

@@ -7,6 +7,8 @@ from importlib.util import resolve_name
 import pytest
 from support import ROOT, output_of
 
+import sbs_fast as sbs
+
 PACKAGE = ROOT / "sbs_fast"
 SEARCH_LIBRARY = [
     *["_core", "_base", "_ufuncs", "gumbel", "reference", "_flat", "_results", "_estimate", "plot"],
@@ -19,6 +21,7 @@ PYTHON_LAYERS = [
     "models",
     "export",
     "adapters",
+    "text",
     "_cli",
     "__main__",
 ]
@@ -38,7 +41,8 @@ CPP_LAYERS = [
 
 def layer_of(name):
     """The first part of a dotted name or a path within the package."""
-    return re.split(r"[./]", name)[0]
+    first = re.split(r"[./]", name)[0]
+    return "__init__" if first in sbs.__all__ and first not in PYTHON_LAYERS else first
 
 
 def imported_by(path):
@@ -69,7 +73,14 @@ def python_uses():
 
 
 def test_python_layers():
-    assert uses_above(PYTHON_LAYERS, python_uses()) == []
+    for_type_checkers = [("__init__.py", "text.TextModel")]
+    assert uses_above(PYTHON_LAYERS, python_uses()) == for_type_checkers
+
+
+def test_the_text_layer_uses_only_public_names():
+    uses = [name for user, name in python_uses() if layer_of(user) == "text"]
+    beneath = [name for name in uses if layer_of(name) != "text"]
+    assert beneath and [name for name in beneath if re.search(r"(^|\.)_", name)] == []
 
 
 def test_the_transformers_step_knows_nothing_of_generate():

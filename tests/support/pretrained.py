@@ -16,6 +16,13 @@ from support import ROOT
 DISTILGPT2 = "distilbert/distilgpt2"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXTS = ["The old lighthouse keeper opened the door and saw", "Once upon a", "Paris"]
+ARTICLE = (
+    "The old bridge over the river will close on Monday for two years of repairs, the city council "
+    "said on Friday. Engineers found cracks in three of its stone arches last winter. About 20,000 "
+    "cars cross the bridge each day, and drivers will have to take the ring road instead. Shop "
+    "owners in the old town fear that they will lose customers. The mayor promised a free ferry "
+    "for people on foot, and said that the work would cost 12 million euros."
+)
 
 _exports = tempfile.TemporaryDirectory()
 
@@ -23,6 +30,19 @@ _exports = tempfile.TemporaryDirectory()
 @cache
 def load(name, loader=transformers.AutoModelForCausalLM):
     return loader.from_pretrained(name, dtype=torch.float32)
+
+
+@cache
+def written_for(name, prompt, limit):
+    """Return what `generate` writes under the model's own generation config."""
+    has_encoder = transformers.AutoConfig.from_pretrained(name).is_encoder_decoder
+    loader = (
+        transformers.AutoModelForSeq2SeqLM if has_encoder else transformers.AutoModelForCausalLM
+    )
+    inputs = transformers.AutoTokenizer.from_pretrained(name)(prompt, return_tensors="pt")
+    return loader.from_pretrained(name, dtype=torch.float32).generate(
+        **inputs, max_new_tokens=limit
+    )
 
 
 def tokenize(name, texts=TEXTS):
