@@ -3,33 +3,26 @@
 import argparse
 import sys
 
+from . import _export, _text
+
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m sbs_fast")
-    command = parser.add_subparsers(required=True, metavar="export").add_parser(
-        "export",
-        help="export a transformers checkpoint for fast decoding",
-        description="Export a transformers checkpoint for sbs_fast.models.load.",
-    )
-    command.add_argument("name", metavar="NAME_OR_FOLDER", help="the checkpoint")
-    command.add_argument("out", metavar="OUT", help="the folder to make")
-    command.add_argument("--int8", action="store_true", help="quantise the weights, for speed")
-    command.add_argument(
-        "--check", action="store_true", help="compare with transformers' model, which needs torch"
-    )
+    parser = argparse.ArgumentParser(prog="sbs-fast")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary, add_arguments, run in [
+        ("export", "save a checkpoint as a folder", _export.add_arguments, _export.export),
+        ("generate", "answer or continue a prompt", _text.add_generate_arguments, _text.generate),
+        ("translate", "translate a text file", _text.add_translate_arguments, _text.translate),
+    ]:
+        command = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+        command.add_argument("model", metavar="MODEL", help="a name on the hub, or a folder")
+        command.add_argument("--int8", action="store_true", help="quantise the weights, for speed")
+        add_arguments(command)
+        command.set_defaults(run=run)
     arguments = parser.parse_args()
     try:
-        from ..export import export
-
-        report = export(
-            arguments.name, arguments.out, int8=arguments.int8, check=arguments.check, progress=True
-        )
+        arguments.run(arguments)
     except (ImportError, MemoryError, OSError, ValueError) as error:
-        sys.exit(f"error: {error}")
-    print(f"Wrote {arguments.out}.")
-    if arguments.int8 or arguments.check:
-        print(f"Its mean KL from the model in float32 is {report.kl:.2g}.")
-    if report.search_settings:
-        settings = [f"{key}={value!r}" for key, value in report.search_settings.items()]
-        print(f"It gives raw logits, without the generation config's {', '.join(settings)}.")
-        print("docs/serving.md says how to give these to a search.")
+        sys.exit("\n".join([f"error: {error}", *getattr(error, "__notes__", [])]))
+    except KeyboardInterrupt:
+        sys.exit(130)
