@@ -29,6 +29,7 @@ MODULES = {
     "export": "sbs_fast.export",
     "plot": "sbs_fast.plot",
     "progress": "tqdm",
+    "text": "sbs_fast.text",
     "tokenizers": "tokenizers",
 }
 PROJECT = re.compile(r"\.(?:\[(.*)\])?")

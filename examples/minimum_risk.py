@@ -1,21 +1,17 @@
 """Minimum-Bayes-risk translation: of distinct samples, take the one most like the others.
 
 A sample without replacement spends no draw on a repeat, and its weights keep the average right.
-It needs `pip install ".[tokenizers]"`, and no torch.
+It needs `pip install ".[text,export]"`, and no torch.
 
-    python -m sbs_fast export google-t5/t5-small t5-int8 --int8
-    python examples/minimum_risk.py t5-int8
+    python examples/minimum_risk.py google-t5/t5-small
 """
 
 import sys
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
-from tokenizers import Tokenizer
 
 import sbs_fast as sbs
-from sbs_fast import models
 
 TASK = "translate English to German: "
 SOURCES = [
@@ -35,23 +31,21 @@ def overlap(first: Counter[str], second: Counter[str]) -> float:
 
 
 def main() -> None:
-    folder = Path(sys.argv[1])
-    model, tokenizer = models.load(folder), Tokenizer.from_file(str(folder / "tokenizer.json"))
-    tokenizer.no_truncation()  # a tokenizer.json can keep these from its last use
-    tokenizer.no_padding()
-    pairs = [
-        (
-            tokenizer.encode(TASK + source).ids,
-            sbs.StochasticBeamSearch(32, max_length=100, eos=model.eos, min_p=0.02, seed=seed),
-        )
-        for seed, source in enumerate(SOURCES)
-    ]
-    with sbs.Batcher(model) as batcher:
-        for source, samples in zip(SOURCES, batcher.map(pairs), strict=True):
-            texts = [tokenizer.decode(tokens.tolist()) for tokens in samples.sequences]
+    options = {
+        "n": 32,
+        "distinct": "tokens",
+        "top_k": 0,
+        "min_p": 0.02,
+        "max_tokens": 100,
+        "seed": 1,
+    }
+    with sbs.TextModel(sys.argv[1], int8=True) as model:
+        results = model.map([TASK + source for source in SOURCES], **options)
+        for source, samples in zip(SOURCES, results, strict=True):
+            texts = samples.texts
             grams = list(map(character_grams, texts))
             overlaps = [[overlap(drawn, candidate) for candidate in grams] for drawn in grams]
-            expected = sbs.estimate(samples, overlaps, method="normalized")
+            expected = np.average(overlaps, axis=0, weights=samples.weights)
             print(f"{source}  ({len(texts)} samples, with their expected overlap)")
             for label, index in ("least risk", np.argmax(expected)), ("first drawn", 0):
                 print(f"  {label:<12}{expected[index]:.2f}  {texts[index]}")

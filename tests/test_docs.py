@@ -10,7 +10,7 @@ import sbs_fast as sbs
 # tests/pretrained runs these.
 ON_REAL_MODELS = [
     ROOT / f"docs/{name}.md"
-    for name in ("transformers", "onnxruntime", "checkpoints", "serving", "grammars")
+    for name in ("transformers", "onnxruntime", "checkpoints", "serving", "text", "grammars")
 ]
 PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/*.md")) - set(ON_REAL_MODELS))]
 

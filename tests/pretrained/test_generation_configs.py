@@ -11,19 +11,12 @@ pytest.importorskip("transformers")
 import transformers
 from scipy import signal
 from scipy.io import wavfile
+from support.pretrained import ARTICLE, written_for
 from support.torch_checks import counting_calls
 
 from sbs_fast.adapters.transformers import generate
 
 pytestmark = pytest.mark.pretrained
-
-ARTICLE = (
-    "The old bridge over the river will close on Monday for two years of repairs, the city council "
-    "said on Friday. Engineers found cracks in three of its stone arches last winter. About 20,000 "
-    "cars cross the bridge each day, and drivers will have to take the ring road instead. Shop "
-    "owners in the old town fear that they will lose customers. The mayor promised a free ferry "
-    "for people on foot, and said that the work would cost 12 million euros."
-)
 
 
 def decoded_alike(model, inputs, **options):
@@ -71,8 +64,11 @@ def test_t5():
 
 
 def test_bart():
-    [summary] = answers("facebook/bart-large-cnn", [ARTICLE])
-    assert "bridge" in summary
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name := "facebook/bart-large-cnn")
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(name)
+    found = model.generate(**tokenizer(ARTICLE, return_tensors="pt"), custom_generate=generate)
+    assert found.tolist() == written_for(name, ARTICLE, None).tolist()
+    assert "bridge" in tokenizer.decode(found[0])
 
 
 @pytest.mark.filterwarnings("ignore:Reached EOF")  # a piped WAV file cannot state its length

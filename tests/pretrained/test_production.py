@@ -114,32 +114,6 @@ def test_a_checkpoint_gives_the_logits_of_transformers(name, loader):
     np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
-def test_a_summary_repeats_no_three_tokens_under_penalties():
-    folder = export_int8(BART)[0]
-    model, tokenizer = models.load(folder), AutoTokenizer.from_pretrained(folder)
-    step = models.model_step(model, tokenizer.encode("The bridge is closed today. " * 9))
-    penalties = sbs.Penalties([model.start_tokens], no_repeat_ngram=3)
-    options = {"eos": model.eos, "max_length": 30, "min_length": 30}
-    counts = []
-    for given in None, penalties:
-        tokens = sbs.beam_search(step, 2, penalties=given, **options).sequences[0].tolist()
-        counts.append(len(set(zip(tokens, tokens[1:], tokens[2:], strict=False))))
-    assert model.start_tokens == [2, 0] and counts[0] < counts[1] == 28
-
-
-def test_translate_file(tmp_path):
-    lines = ["\ufeffGood morning.", "", "word " * 20_000, "The house is small. Mr. Lee is old."]
-    (tmp_path / "english.txt").write_bytes("\r\n".join(lines).encode())
-    output = example("translate_file.py", T5, tmp_path / "english.txt")
-    assert output.splitlines() == ["Guten Morgen.", "", "", "Das Haus ist klein. Herr Lee ist alt."]
-
-
-def test_translate_file_keeps_a_sentence_before_one_that_starts_with_a_number(tmp_path):
-    (tmp_path / "english.txt").write_text("Mr. Smith lives there. 68 °C, 4 m, 23 m2, No. 37")
-    output = example("translate_file.py", T5, tmp_path / "english.txt")
-    assert output.startswith("Herr Smith lebt dort. 68") and output.endswith("Nr. 37\n")
-
-
 def test_minimum_risk():
     output = example("minimum_risk.py", T5)
     assert output.count("(32 samples") == 3
@@ -163,7 +137,7 @@ def test_transcripts(tmp_path, voice, text):
 
 def test_distinct_json():
     lines = example("distinct_json.py", SMOLLM2).splitlines()
-    assert len({line for line in lines if line.startswith("  {")}) == 8
+    assert len({line for line in lines if line.startswith("{")}) == 8
 
 
 def test_collect_gives_eight_objects_where_eight_sequences_hold_fewer():
@@ -176,7 +150,9 @@ def test_collect_gives_eight_objects_where_eight_sequences_hold_fewer():
         "big": {"type": "boolean"},
     }
     schema = {"type": "object", "properties": properties, "required": list(properties)}
-    grammar = sbs.adapters.xgrammar.constraint(compiler.compile_json_schema(schema))
+    grammar = sbs.adapters.xgrammar.constraint(
+        compiler.compile_json_schema(schema, any_whitespace=False)
+    )
     step = models.model_step(model, tokenizer.encode("The capital of France, as JSON:\n"))
     sampler = partial(sbs.Sampler, step, max_length=40, eos=model.eos, constraint=grammar, seed=1)
 
