@@ -24,11 +24,12 @@ from ._tensors import Tensors
 
 _READERS: dict[str, Callable[[Settings, Tensors], Layers]] = {
     **dict.fromkeys(["llama", "mistral", "qwen2", "qwen3", "granite", "phi3"], _llama.read),
-    **dict.fromkeys(["smollm3", "gemma3", "gemma3_text"], _llama.read),
+    **dict.fromkeys(["ministral", "smollm3", "gemma3", "gemma3_text"], _llama.read),
     "gpt2": _gpt2.read,
     **dict.fromkeys(["t5", "mt5"], _t5.read),
     **dict.fromkeys(_bart.FAMILIES, _bart.read),
 }
+_WEIGHTS = "model.safetensors", "pytorch_model.bin"
 _MAX_INT8_KL = 0.25
 
 
@@ -43,16 +44,18 @@ class Checkpoint:
         self._threads, self._progress = threads, progress
         self.location = base = Location(name)
         adapter = None
-        if not _has_config(self.location):
+        if _find(self.location, _lora.CONFIG, "config.json") == _lora.CONFIG:
             adapter = _lora.Adapter(self.location)
-            base = adapter.base
-            _has_config(base, f"the base of {name}: ")
+            # As in transformers, weights beside the adapter come before the base that it names.
+            if not base.has(*_WEIGHTS, *(f"{file}.index.json" for file in _WEIGHTS)):
+                base = adapter.base()
+            _find(base, "config.json", subject=f"the base of {name}: ")
         self.companions = Companions(self.location, base, _READERS)
         self.config, self.generation_config = (
             self.companions.config,
             self.companions.generation_config,
         )
-        stored = base.tensors("model.safetensors", "pytorch_model.bin")
+        stored = base.tensors(*_WEIGHTS)
         self._tensors = Tensors(name, stored)
         if adapter:
             adapter.merge_into(self._tensors)
@@ -140,17 +143,14 @@ class Checkpoint:
         return [token for token in (first, config.forced_bos_token_id) if token is not None]
 
 
-def _has_config(location: Location, subject: str = "") -> bool:
-    """False means that there is an adapter's config in its place."""
-    file, is_folder = "config.json", Path(location.name).is_dir()
+def _find(location: Location, *files: str, subject: str = "") -> str:
+    """Return the first of the files that is there."""
     try:
-        if location.has(file):
-            return True
-        if not subject and location.has(_lora.CONFIG):
-            return False
-        location.path(file)  # for the hub's reason
+        if found := next(filter(location.has, files), None):
+            return found
+        location.path(files[-1])  # for the hub's reason
     except (OSError, ValueError) as error:
-        if not is_folder:
+        if not Path(location.name).is_dir():
             message = f"there is no folder {location.name}, and the hub gave no model: {error}"
             raise FileNotFoundError(subject + message) from error
-    raise ValueError(f"{subject}{location.name} has no {file}")
+    raise ValueError(f"{subject}{location.name} has no {files[-1]}")

@@ -23,10 +23,12 @@ _HARMLESS = {
     # These are for training, or are records.
     *["lora_dropout", "inference_mode", "task_type", "auto_mapping", "peft_version"],
     *["megatron_core", "qalora_group_size", "eva_config", "ensure_weight_tying"],
+    "loftq_config",  # which counts only with its own init_lora_weights
 }
 # The others, such as PiSSA, also change the base's weights.
 _PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")
 _PART = re.compile(r"(.*)\.lora_(A|B|embedding_A|embedding_B|magnitude_vector)(\.weight)?")
+_COPY = re.compile(r"\.modules_to_save\.(default\.)?")
 
 
 class Adapter:
@@ -39,9 +41,17 @@ class Adapter:
             is_plain = key != "init_lora_weights" or value in _PLAIN_STARTS
             if not is_plain or (value and key not in _USED | _HARMLESS):
                 raise refusal(key, value)
-        if not config.get("base_model_name_or_path"):
-            raise ValueError(f"the {CONFIG} of {location.name} has no base_model_name_or_path")
-        self.base = Location(config["base_model_name_or_path"], config.get("revision") or "main")
+        if not isinstance(config.get("lora_alpha"), int | float):
+            raise refusal("lora_alpha", config.get("lora_alpha"))
+
+    def base(self) -> Location:
+        if not (name := self._config.get("base_model_name_or_path")):
+            raise ValueError(
+                f"the {CONFIG} of {self._location.name} has no base_model_name_or_path"
+            )
+        revision = self._config.get("revision")
+        # Unsloth used to write its own name there.
+        return Location(name) if revision in (None, "", "unsloth") else Location(name, revision)
 
     def merge_into(self, tensors: Tensors) -> None:
         modules: dict[str, dict[str, LazyTensor]] = {}
@@ -50,10 +60,12 @@ class Adapter:
             name = key.removeprefix("base_model.model.")
             if found := _PART.fullmatch(name):
                 modules.setdefault(found[1], {})[found[2]] = tensor
+            elif ".original_module." in name:  # the base's, beside a copy that was trained
+                continue
             elif ".base_layer." in name:  # such as a resized embedding, which stays tied
                 tensors.update({name.replace(".base_layer.", "."): tensor})
             else:  # a module that was trained whole, as a copy that is tied to nothing
-                tensors.replacements[plain_name(name)] = tensor
+                tensors.replacements[plain_name(_COPY.sub(".", name))] = tensor
         for module, parts in modules.items():
             tensors.changes[f"{plain_name(module)}.weight"] = partial(self._merged, module, parts)
 

@@ -1,6 +1,8 @@
 """An adapter that is merged while loading gives what PEFT computes."""
 
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +10,7 @@ pytest.importorskip("peft")
 
 import peft
 import torch
+from safetensors.torch import load_file, save_file
 from support import tiny
 
 from sbs_fast import models
@@ -50,6 +53,32 @@ def test_an_adapter_is_merged_into_its_base(name, settings):
     tiny.assert_alike(models.load(folder), theirs, name)
 
 
+def edited(folder, **changes):
+    path = folder / "adapter_config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+    return folder
+
+
+@pytest.mark.parametrize("has_weights", [False, True])
+def test_an_adapter_beside_its_bases_files_is_not_overlooked(has_weights):
+    folder, theirs = adapted("llama")
+    base = Path(theirs.peft_config["default"].base_model_name_or_path)
+    shutil.copy(base / "config.json", folder)
+    if has_weights:
+        shutil.move(base / "model.safetensors", folder)
+    tiny.assert_alike(models.load(folder), theirs)
+
+
+def test_an_adapter_as_other_trainers_save_it():
+    folder, theirs = adapted("llama", modules_to_save=["lm_head"])
+    tensors = load_file(path := folder / "adapter_model.safetensors")
+    trained = tensors.pop((head := "base_model.model.lm_head") + ".weight")
+    tensors[f"{head}.modules_to_save.weight"] = trained
+    save_file(tensors | {f"{head}.original_module.weight": trained * 0}, path)
+    edited(folder, revision="unsloth", loftq_config={"loftq_bits": 4})
+    tiny.assert_alike(models.load(folder), theirs)
+
+
 def test_an_adapter_exports(tmp_path):
     folder, theirs = adapted("llama")
     assert export(folder, tmp_path, check=True).kl < 1e-8
@@ -62,21 +91,18 @@ def test_an_adapter_exports(tmp_path):
     [
         ({"peft_type": "IA3"}, ValueError, "peft_type='IA3'"),
         ({"init_lora_weights": "pissa"}, ValueError, "init_lora_weights='pissa'"),
+        ({"lora_alpha": None}, ValueError, "lora_alpha=None"),
         ({"layer_replication": [[0, 2]]}, ValueError, "layer_replication"),
         ({"base_model_name_or_path": None}, ValueError, "no base_model_name_or_path"),
         ({"base_model_name_or_path": "/absent/base"}, FileNotFoundError, "the base of .*/absent"),
     ],
 )
 def test_what_cannot_be_merged_is_refused_by_name(changes, error, message):
-    path = adapted("llama")[0] / "adapter_config.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
     with pytest.raises(error, match=message):
-        models.load(path.parent)
+        models.load(edited(adapted("llama")[0], **changes))
 
 
 def test_an_adapter_of_another_base_is_refused():
-    path = adapted("llama")[0] / "adapter_config.json"
-    other = {"base_model_name_or_path": str(tiny.checkpoint_of("mistral"))}
-    path.write_text(json.dumps(json.loads(path.read_text()) | other))
+    other = str(tiny.checkpoint_of("mistral"))
     with pytest.raises(ValueError, match="does not fit its base at model"):
-        models.load(path.parent)
+        models.load(edited(adapted("llama")[0], base_model_name_or_path=other))
