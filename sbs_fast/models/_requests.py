@@ -78,7 +78,9 @@ def make_requests(
     start = start_tokens if decoder_input_ids is None else decoder_input_ids
     prompts = unpadded(start, None, "decoder_")
     check_vocabulary("decoder_input_ids", prompts, manifest.vocab_size)
-    if not manifest.features:  # Whisper's prompt may begin with earlier text
+    # Whisper's prompt may begin with earlier text, and the first mBART's begins with a language.
+    is_first_mbart = manifest.architecture == "mbart" and start_tokens[0] not in manifest.eos
+    if not (manifest.features or is_first_mbart):
         prompts = [with_start(prompt, start_tokens[0]) for prompt in prompts]
     if len(prompts) == 1:
         prompts *= len(inputs)

@@ -64,13 +64,13 @@ def _multilingual(
     source, usual = _code("source", source, tokens), prompts.encode("a")
     # The first mBART has the language last, and its decoder starts from the one that it writes.
     is_last = usual.tokens[-1] in tokens.values()
-    targets = [code for code in tokens if not is_last or [tokens[code]] == usual.context]
-    forced = [tokens[_code("target", target, targets)]][is_last:]
+    written = [tokens[_code("target", target, tokens)]]
+    usual = replace(usual, context=written) if is_last else replace(usual, forced=written)
 
     def encode(text: str) -> Input:
         words = prompts.tokenizer.encode(text, as_input=True)
         words[-1 if is_last else 0] = tokens[source]
-        return replace(usual, source=words, forced=forced)
+        return replace(usual, source=words)
 
     return Direction(source, encode)
 

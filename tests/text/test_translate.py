@@ -141,6 +141,8 @@ def multilingual(kind, folder):
     vocabulary = {name: token for token, name in enumerate(controls + letters)}
     if kind == "nllb":
         return hf.NllbTokenizer(vocab=vocabulary, merges=[])
+    if kind == "first mbart":
+        return hf.MBartTokenizer(vocab=[(name, -1.0) for name in vocabulary])
     if kind == "mbart":
         return hf.MBart50Tokenizer(vocab=[(name, -1.0) for name in vocabulary])
     opus_mt_tokenizer(folder)
@@ -154,6 +156,7 @@ def multilingual(kind, folder):
     [
         ("nllb", "m2m100", ("fra", "deu_Latn"), "fra_Latn", "deu_Latn"),
         ("mbart", "mbart", ("fr", "de"), "fr_XX", "de_DE"),
+        ("first mbart", "mbart", ("fr", "de"), "fr_XX", "de_DE"),
         ("m2m100", "m2m100", ("fr", "de"), "fr", "__de__"),
     ],
 )
@@ -162,7 +165,8 @@ def test_a_multilingual_model_gets_its_language_tokens(
 ):
     tokenizer = multilingual(kind, tmp_path)
     size = max((tokenizer.get_vocab() | getattr(tokenizer, "lang_token_to_id", {})).values()) + 1
-    tokenizer.save_pretrained(folder := tiny.save(tiny.make(family, vocab_size=size)))
+    first = {"decoder_start_token_id": None, "bos_token_id": 0} if kind == "first mbart" else {}
+    tokenizer.save_pretrained(folder := tiny.save(tiny.make(family, vocab_size=size, **first)))
     tokenizer.src_lang = source
     with sbs.TextModel(folder) as model:
         prepare, seen = model.engine.prepare, []
@@ -171,7 +175,7 @@ def test_a_multilingual_model_gets_its_language_tokens(
         for pair in ("xx", given[1]), (given[0], None):
             with pytest.raises(ValueError, match="must be one of"):
                 model.translate("a", *pair)
-    start = [2, tokenizer.convert_tokens_to_ids(target)]
+    start = [2, tokenizer.convert_tokens_to_ids(target)][bool(first) :]
     assert seen == [{"input_ids": tokenizer.encode(LINES[0]), "decoder_input_ids": start}]
 
 
