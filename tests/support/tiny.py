@@ -54,6 +54,12 @@ CONFIGS = {
         _LLAMA | {"hidden_size": 72, "intermediate_size": 140, "tie_word_embeddings": True},
     ),
     "mistral": ("mistral", _LLAMA | {"sliding_window": 5, "head_dim": 18}),
+    "ministral": (
+        "ministral",
+        _LLAMA
+        | {"sliding_window": 5, "head_dim": 18}
+        | {"layer_types": ["full_attention", "sliding_attention"]},
+    ),
     "qwen2": (
         "qwen2",
         _LLAMA | {"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 1},

@@ -9,10 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import transformers as hf
+from huggingface_hub.errors import StrictDataclassError
 
 from .._folder import GENERATION_CONFIG, read_companions
 from ._files import Location
 from ._settings import refuse_undeclared
+
+_TOKENIZER_FILES = ["tokenizer.json", "tokenizer_config.json", "vocab.json"]
+_TOKENIZER_FILES += ["spiece.model", "tokenizer.model", "sentencepiece.bpe.model"]
 
 
 class Companions:
@@ -27,7 +31,7 @@ class Companions:
     def tokenizer(self) -> Any:
         """None if the checkpoint has none."""
         for each in dict.fromkeys([self.location, self.base]):
-            if each.has("tokenizer.json", "tokenizer_config.json", "vocab.json"):
+            if each.has(*_TOKENIZER_FILES):
                 options: dict[str, Any] = {"revision": each.revision, "config": self.config}
                 return hf.AutoTokenizer.from_pretrained(
                     each.name, trust_remote_code=False, **options
@@ -62,9 +66,12 @@ class Companions:
             raise ValueError(
                 f"sbs_fast cannot load the architecture {family!r}; it loads {', '.join(families)}"
             )
-        config = hf.AutoConfig.from_pretrained(
-            self.base.name, revision=self.base.revision, trust_remote_code=False
-        )
+        try:
+            config = hf.AutoConfig.from_pretrained(
+                self.base.name, revision=self.base.revision, trust_remote_code=False
+            )
+        except (KeyError, StrictDataclassError, TypeError) as error:
+            raise ValueError(f"the config.json of {self.base.name} is wrong: {error}") from error
         refuse_undeclared(config)
         return config
 

@@ -3,13 +3,16 @@
 import json
 from dataclasses import dataclass
 from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub as hub
 import ml_dtypes
 import numpy as np
+from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 from safetensors import SafetensorError, safe_open
-from transformers.utils.hub import cached_file, has_file
+from transformers.utils.hub import cached_file
 
 from ..._base._arrays import BFLOAT16, as_numpy
 from .._blueprint import Array, LazyTensor
@@ -26,7 +29,23 @@ class Location:
     revision: str = "main"
 
     def has(self, *files: str) -> bool:
-        return any(has_file(self.name, file, revision=self.revision) for file in files)
+        if Path(self.name).is_dir():
+            return any(Path(self.name, file).is_file() for file in files)
+        return any(map(self._hub_has, files))
+
+    def _hub_has(self, file: str) -> bool:
+        """transformers' has_file takes a busy hub for an absent file, and results would change."""
+        try:
+            hub.get_hf_file_metadata(hub.hf_hub_url(self.name, file, revision=self.revision))
+        except (hub.errors.OfflineModeIsEnabled, httpx.TransportError):
+            return isinstance(hub.try_to_load_from_cache(self.name, file, None, self.revision), str)
+        except hub.errors.HfHubHTTPError as error:
+            if error.response.status_code == HTTPStatus.NOT_FOUND:
+                return False
+            if not (cached := hub.try_to_load_from_cache(self.name, file, None, self.revision)):
+                raise
+            return isinstance(cached, str)  # or a record of its absence
+        return True
 
     def path(self, file: str) -> Path:
         """Download the file if need be."""
@@ -45,6 +64,8 @@ class Location:
                 return read(self.path(name))
             if self.has(index := f"{name}.index.json"):
                 shards = sorted(set(self.read_json(index)["weight_map"].values()))
+                if lost := [file for file in shards if not self.has(file)]:
+                    raise ValueError(f"{self.name} is damaged: it lacks {', '.join(lost)}")
                 return {key: each for file in shards for key, each in read(self.path(file)).items()}
         raise ValueError(f"{self.name} has no weights: there is no {safe_name} or {torch_name}")
 

@@ -79,5 +79,8 @@ def refuse_undeclared(config: Any) -> None:
         raise refusal("quantization_config", dict(quantization).get("quant_method"))
     if getattr(config, "is_causal", True) is False:
         raise refusal("is_causal", False)
+    declared = {field.name for field in dataclasses.fields(config)}
+    if "sliding_window" not in declared and (window := getattr(config, "sliding_window", None)):
+        raise refusal("sliding_window", window)  # for its cache, though not for its mask
     if getattr(config, "is_heterogeneous", False):
         raise refusal("per_layer_config", config.to_dict().get("per_layer_config"))

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -11,12 +12,16 @@ import sbs_fast as sbs
 
 pytest.importorskip("transformers")
 
+import huggingface_hub as hub
+import sentencepiece
 import torch
 import transformers as hf
+from huggingface_hub.utils import httpx
 from safetensors.torch import load_file, save_file
 from support import tiny
 
 from sbs_fast import models
+from sbs_fast.models._checkpoints._files import Location
 
 
 def copy_of(name, tmp_path, file="config.json", **changes):
@@ -63,6 +68,28 @@ def test_shards():
     folder = tiny.save(tiny.model_of("bart"), max_shard_size="9kB")
     assert len(list(folder.glob("*.safetensors"))) > 3
     tiny.assert_alike(models.load(folder), tiny.model_of("bart"))
+    (lost := next(folder.glob("*2-of*"))).unlink()
+    with pytest.raises(ValueError, match=f"lacks {lost.name}"):
+        models.load(folder)
+
+
+@pytest.mark.parametrize("status", [404, 429, 503])
+def test_a_busy_hub_is_not_taken_for_an_absent_file(monkeypatch, status):
+    def answer(url):
+        response = httpx.Response(status, request=httpx.Request("HEAD", url))
+        raise hub.errors.HfHubHTTPError(f"status {status}", response=response)
+
+    monkeypatch.setattr(hub, "get_hf_file_metadata", answer)
+    with nullcontext() if status == 404 else pytest.raises(OSError, match=str(status)):
+        assert not Location("some/model").has("generation_config.json")
+
+
+def test_a_tokenizer_that_is_only_a_sentencepiece_file(tmp_path):
+    folder, lines = copy_of("t5", tmp_path), iter(["the old house"])
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=lines, model_prefix=folder / "spiece", vocab_size=12, minloglevel=2
+    )
+    assert "tokenizer.json" in models.load(folder).companion_files()
 
 
 @pytest.mark.parametrize("is_zip", [True, False])
@@ -124,6 +151,9 @@ def test_a_tensor_is_refused_by_name(tmp_path, edit, message):
         ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}}, "type='dynamic'"),
         ("llama", {"rope_parameters": {"mrope_section": [1]}}, "mrope_section"),
         ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor=0.5"),
+        ("llama", {"sliding_window": 4}, "sliding_window=4"),
+        ("llama", {"num_hidden_layers": "two"}, "(?s)config.json .* is wrong.*num_hidden_layers"),
+        ("llama", {"rope_parameters": {"rope_type": "llama3"}}, "(?s)is wrong.*factor"),
         ("llama", {"is_causal": False}, "is_causal=False"),
         ("llama", {"quantization_config": {"quant_method": "gptq"}}, "quantization_config='gptq'"),
         ("llama", {"model_type": "gemma"}, "architecture 'gemma'"),
