@@ -8,7 +8,7 @@ import transformers
 
 import sbs_fast as sbs
 
-from . import accuracy, conditions, language, translation
+from . import accuracy, conditions, language, text, translation
 from .checkpoints import Setup
 
 GROUPS = {
@@ -18,6 +18,8 @@ GROUPS = {
     "billion": language.billion,
     "mixed": language.mixed,
     "shared": language.shared,
+    "text": text.overhead,
+    "score": text.score,
     "t5": translation.t5,
     "whisper": translation.whisper,
     "audio": translation.whisper_from_audio,
