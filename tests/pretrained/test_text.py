@@ -63,9 +63,9 @@ def test_t5_follows_a_regex_and_marks_what_it_cannot_write():
 
 
 def test_the_command_translates_a_document(tmp_path):
-    lines = ["\ufeffGood morning.", "", "  “The house is small. Mr. Lee is old.” 68 °C is hot."]
+    lines = ["\ufeffGood morning.", "", "  “Mr. Lee is old. The house is small.” 68 °C is hot."]
     (tmp_path / "text").write_bytes("\r\n".join(lines).encode())
     command = [sys.executable, "-m", "sbs_fast", "translate", export_int8(T5)[0], tmp_path / "text"]
     first, blank, last = run(*command, "--target", "de").splitlines()
     assert (first, blank) == ("Guten Morgen.", "")
-    assert re.fullmatch("  .Das Haus ist klein. Herr Lee ist alt.. 68 °C ist heiß.", last)
+    assert re.fullmatch("  .Herr Lee ist alt. Das Haus ist klein.. 68 °C ist heiß.", last)
