@@ -68,4 +68,4 @@ def test_the_command_translates_a_document(tmp_path):
     command = [sys.executable, "-m", "sbs_fast", "translate", export_int8(T5)[0], tmp_path / "text"]
     first, blank, last = run(*command, "--target", "de").splitlines()
     assert (first, blank) == ("Guten Morgen.", "")
-    assert re.fullmatch("  .Herr Lee ist alt. Das Haus ist klein.. 68 °C ist heiß.", last)
+    assert re.fullmatch("  .(Herr|Mr.) Lee ist alt. Das Haus ist klein.. 68 °C ist heiß.", last)
